@@ -1,0 +1,147 @@
+//! The command line's grammar.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 done; 1 error; 2 changes pending (with --detailed-exitcode); 3 refused; 4 not converged in time.";
+
+/// Plan and apply for stateful applications on Kubernetes.
+#[derive(Parser)]
+#[command(name = "stsplan", version, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Connection {
+    /// The namespace to work in [default: the context's]
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true)]
+    pub context: Option<String>,
+    /// The kubeconfig file to use [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show every step to the desired state, and write nothing
+    Plan {
+        #[command(flatten)]
+        source: Source,
+        /// Plan offline, from a snapshot or from `kubectl get -o yaml` output
+        #[arg(long, value_name = "FILE")]
+        state: Option<PathBuf>,
+        /// How to print the plan
+        #[arg(short, long, default_value = "text", value_name = "FORMAT")]
+        output: PlanFormat,
+        /// Exit with 2 if there are changes
+        #[arg(long)]
+        detailed_exitcode: bool,
+    },
+    /// Show the plan, ask, and carry it out
+    Apply {
+        #[command(flatten)]
+        source: Source,
+        /// Do only what this output of `plan -o json` approves, without asking
+        #[arg(long, value_name = "FILE")]
+        plan: Option<PathBuf>,
+        #[command(flatten)]
+        execution: Execution,
+    },
+    /// Print the application's live objects, with secret values redacted, for `plan --state`
+    Snapshot {
+        #[command(flatten)]
+        source: Source,
+    },
+    /// Show an application's sets, pods and claims, and what is unfinished
+    Status {
+        #[command(flatten)]
+        app: Named,
+        /// How to print the status
+        #[arg(short, long, default_value = "text", value_name = "FORMAT")]
+        output: StatusFormat,
+    },
+    /// Replace every pod of an application's StatefulSets, one at a time
+    Restart {
+        #[command(flatten)]
+        app: Named,
+        #[command(flatten)]
+        execution: Execution,
+    },
+    /// Delete an application, but for its claims
+    Destroy {
+        #[command(flatten)]
+        app: Named,
+        /// Delete its claims too, and so their data
+        #[arg(long)]
+        delete_claims: bool,
+        #[command(flatten)]
+        execution: Execution,
+    },
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// Manifests: a file, a folder, or - for standard input
+    #[arg(short, long = "filename", required = true, num_args = 1.., value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    pub files: Vec<PathBuf>,
+    /// Read folders within folders too
+    #[arg(short = 'R', long)]
+    pub recursive: bool,
+    /// The application's name. Without this or a StatefulApp, nothing is pruned
+    #[arg(long, value_name = "NAME")]
+    pub app: Option<String>,
+    /// Leave it to the server to judge fields that this build doesn't know
+    #[arg(long)]
+    pub allow_unknown_fields: bool,
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The application's name
+    #[arg(long = "app", value_name = "NAME")]
+    pub name: String,
+}
+
+#[derive(Args)]
+pub struct Execution {
+    /// Don't ask
+    #[arg(short, long)]
+    pub yes: bool,
+    /// How long to go on, such as 90s or 1h30m
+    #[arg(long, default_value = "10m", value_parser = duration, value_name = "DURATION")]
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum PlanFormat {
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum StatusFormat {
+    Text,
+    Json,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().filter(|duration| duration.is_positive());
+    parsed.map(|duration| duration.unsigned_abs()).ok_or("give a positive time with a unit, such as 90s, 10m or 1h30m")
+}

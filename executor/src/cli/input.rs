@@ -1,0 +1,75 @@
+//! Reading the files that the command line names.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use stsplan::planner::{MAX_INPUT_BYTES, Manifests};
+
+use crate::args::Source;
+use crate::failure::Failure;
+
+pub fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+pub fn name_of(path: &Path) -> String {
+    if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
+}
+
+/// Reads one byte past `limit` at most, which is enough for the planner to say that the file is too large.
+pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::new();
+    let limit = limit as u64 + 1;
+    let result = match is_stdin(path) {
+        true => io::stdin().take(limit).read_to_end(&mut bytes),
+        false => File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
+    };
+    result.map_err(|error| unreadable(path, &error))?;
+    Ok(bytes)
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Failure {
+    Failure::error(format!("can't read {}: {error}", name_of(path)))
+}
+
+pub fn manifests(source: &Source) -> Result<Manifests, Failure> {
+    let mut manifests = if source.allow_unknown_fields { Manifests::lenient() } else { Manifests::default() };
+    for path in &source.files {
+        let is_folder = !is_stdin(path) && path.is_dir();
+        let mut count = 0;
+        for file in if is_folder { files_in(path, source.recursive)? } else { vec![path.clone()] } {
+            count += manifests.read(&name_of(&file), &read(&file, MAX_INPUT_BYTES)?)?;
+        }
+        // Beside other files, the output of a template that failed would otherwise prune all that it describes.
+        if count == 0 {
+            let hint = match is_folder {
+                true if !source.recursive => {
+                    "; only its .yaml, .yml and .json files are read, and its folders only with -R"
+                }
+                _ => "; to remove an application, use destroy",
+            };
+            return Err(Failure::error(format!("{} holds no objects{hint}", name_of(path))));
+        }
+    }
+    Ok(manifests)
+}
+
+/// As in kubectl, links to folders are not followed.
+fn files_in(folder: &Path, recursive: bool) -> Result<Vec<PathBuf>, Failure> {
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let mut entries = entries.map_err(|error| unreadable(folder, &error))?;
+    entries.sort_by_key(fs::DirEntry::file_name);
+    let mut files = Vec::new();
+    for entry in entries {
+        let path = entry.path();
+        let is_manifest =
+            path.extension().is_some_and(|ext| ["yaml", "yml", "json"].iter().any(|e| ext.eq_ignore_ascii_case(e)));
+        if recursive && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            files.extend(files_in(&path, true)?);
+        } else if is_manifest && !path.is_dir() {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}

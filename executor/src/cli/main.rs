@@ -1,0 +1,130 @@
+//! The `stsplan` command.
+
+mod args;
+mod connect;
+mod execute;
+mod failure;
+mod input;
+mod terminal;
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use clap::{CommandFactory, FromArgMatches};
+use stsplan::planner::{self, App, Desired, MAX_STATE_BYTES, Observed, Plan, Status};
+use stsplan::{KubeCluster, Session};
+
+use crate::args::{Cli, Command, Connection, Named, PlanFormat, Source, StatusFormat};
+use crate::execute::execute;
+use crate::failure::{CHANGES_PENDING, ERROR, Failure, REFUSED};
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let result = match parse() {
+        Ok(cli) => run(cli).await,
+        // clap's own code for a usage error is 2, which here means that changes are pending.
+        Err(usage) => match (usage.print(), usage.use_stderr()) {
+            (_, false) => Ok(()),
+            _ => Err(Failure::silent(ERROR)),
+        },
+    };
+    let Err(failure) = result else { return ExitCode::SUCCESS };
+    if !failure.message.is_empty() {
+        terminal::tell(&format!("error: {}", failure.message));
+    }
+    failure.code.into()
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    let is_plugin = std::env::args_os()
+        .next()
+        .is_some_and(|name| Path::new(&name).file_stem().is_some_and(|stem| stem == "kubectl-stsplan"));
+    let grammar = Cli::command().bin_name(if is_plugin { "kubectl stsplan" } else { "stsplan" });
+    Cli::from_arg_matches(&grammar.try_get_matches()?)
+}
+
+async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
+    match command {
+        Command::Plan { source, state, output, detailed_exitcode } => {
+            let plan = match state {
+                Some(state) => plan_offline(&connection, &source, &state)?,
+                None => plan_live(&connection, &source, output).await?,
+            };
+            match output {
+                PlanFormat::Text => terminal::print_plan(&plan),
+                PlanFormat::Json => terminal::print_json(&plan),
+                PlanFormat::Markdown => terminal::print(&plan.to_markdown()),
+            }?;
+            match () {
+                () if !plan.refusals.is_empty() => Err(Failure::silent(REFUSED)),
+                () if detailed_exitcode && !plan.steps.is_empty() => Err(Failure::silent(CHANGES_PENDING)),
+                () => Ok(()),
+            }
+        }
+        Command::Apply { source, plan, execution } => {
+            let manifests = input::manifests(&source)?;
+            let (cluster, namespace) = connection.open().await?;
+            let session = Session::open(&cluster, &manifests, &connection.placement(&source, namespace)).await?;
+            execute(session, &execution, plan.as_deref()).await
+        }
+        Command::Snapshot { source } => {
+            let manifests = input::manifests(&source)?;
+            let (cluster, namespace) = connection.open().await?;
+            let mut session = Session::open(&cluster, &manifests, &connection.placement(&source, namespace)).await?;
+            session.identify_cluster().await?;
+            terminal::print_json(&session.snapshot().await?)
+        }
+        Command::Status { app, output } => {
+            let (_, _, status) = find(&connection, &app).await?;
+            match output {
+                StatusFormat::Text => terminal::print(&status.to_string()),
+                StatusFormat::Json => terminal::print_json(&status),
+            }
+        }
+        Command::Restart { app, execution } => {
+            let (cluster, app, _) = find(&connection, &app).await?;
+            execute(Session::restart(&cluster, app).await?, &execution, None).await
+        }
+        Command::Destroy { app, delete_claims, execution } => {
+            let (cluster, app, _) = find(&connection, &app).await?;
+            execute(Session::new(&cluster, Desired::destroyed(app, delete_claims)), &execution, None).await
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "stsplan", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+async fn plan_live(connection: &Connection, source: &Source, output: PlanFormat) -> Result<Plan, Failure> {
+    let manifests = input::manifests(source)?;
+    let (cluster, namespace) = connection.open().await?;
+    let mut session = Session::open(&cluster, &manifests, &connection.placement(source, namespace)).await?;
+    // Only the JSON form can be applied later.
+    if output == PlanFormat::Json {
+        session.identify_cluster().await?;
+    }
+    Ok(session.plan().await?)
+}
+
+fn plan_offline(connection: &Connection, source: &Source, state: &Path) -> Result<Plan, Failure> {
+    let manifests = input::manifests(source)?;
+    let mut observed = Observed::default();
+    observed.set_time(SystemTime::now());
+    let namespace = observed.read(&input::name_of(state), &input::read(state, MAX_STATE_BYTES)?)?;
+    let namespace = connection.given_namespace().map(String::from).or(namespace).unwrap_or_else(|| "default".into());
+    let desired = Desired::new(&manifests, &connection.placement(source, namespace), &observed)?;
+    observed.unredact(&desired);
+    Ok(planner::plan(&desired, &observed))
+}
+
+async fn find(connection: &Connection, named: &Named) -> Result<(KubeCluster, App, Status), Failure> {
+    let (cluster, namespace) = connection.open().await?;
+    let app = App::new(&named.name, &namespace)?;
+    let status = Session::status(&cluster, &app).await?;
+    let status =
+        status.ok_or_else(|| Failure::error(format!("there is no application {app}; check --app and --namespace")))?;
+    Ok((cluster, app, status))
+}

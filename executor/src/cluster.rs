@@ -1,0 +1,56 @@
+//! All that the executor needs of a cluster.
+
+use std::time::SystemTime;
+
+use futures::stream::BoxStream;
+use serde_json::Value;
+use stsplan_planner::{ApiError, Kinds, Object, ObjectRef, Query, Request};
+
+/// An API server. No method retries a write: a late retry could land long after its safety check.
+pub trait Cluster: Sync {
+    /// The kinds that an API version serves. One that the cluster lacks serves none.
+    fn kinds(&self, api_version: &str) -> impl Future<Output = Result<Kinds, ApiError>> + Send;
+
+    /// A list that is at least as new as every write that has been answered. A kind that is not served has no objects.
+    fn list(&self, query: &Query) -> impl Future<Output = Result<Listing, ApiError>> + Send;
+
+    /// The changes to a list since a [`Listing::version`]. The stream may end at any time, and does on any failure.
+    fn watch(&self, query: &Query, version: &str) -> BoxStream<'_, WatchEvent>;
+
+    /// Sends one write, and returns the server's reply.
+    fn send(&self, request: &Request) -> impl Future<Output = Result<Value, ApiError>> + Send;
+
+    /// The time by the cluster's clock.
+    fn now(&self) -> SystemTime;
+}
+
+/// The result of [`Cluster::list`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Listing {
+    /// The objects.
+    pub objects: Vec<Object>,
+    /// The list's resourceVersion, or empty if it can't be watched.
+    pub version: String,
+}
+
+impl Listing {
+    /// A list at a version.
+    pub fn new(objects: Vec<Object>, version: String) -> Self {
+        Self { objects, version }
+    }
+}
+
+/// One item of [`Cluster::watch`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum WatchEvent {
+    /// The object was added or changed.
+    Changed(Object),
+    /// The object has left the list.
+    Gone(ObjectRef),
+}
+
+pub(crate) async fn get(cluster: &impl Cluster, id: &ObjectRef) -> Result<Option<Object>, ApiError> {
+    Ok(cluster.list(&Query::one(id)).await?.objects.pop())
+}

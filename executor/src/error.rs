@@ -1,0 +1,57 @@
+//! Why a session stopped.
+
+use stsplan_planner::{ApiError, InputError, Notice, Refusal, Step};
+
+/// Why a session stopped. No message holds a secret value. After any of these it is safe to apply again.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The manifests can't be used.
+    #[error(transparent)]
+    Input(#[from] InputError),
+    /// A read failed.
+    #[error("can't read {what}: {source}")]
+    Read {
+        /// What was being read.
+        what: String,
+        /// The server's answer.
+        source: ApiError,
+    },
+    /// The server rejected writes, each given here with its cause.
+    #[error("{}", .0.join("\n"))]
+    Write(Vec<String>),
+    /// The planner refuses the change.
+    #[error("refused:{}", bullets(.0.iter().map(|r| format!("{}: {}; {}", r.target, r.message, r.remedy))))]
+    Refused(Vec<Refusal>),
+    /// The cluster has changed, so that a disruptive step is needed which the approved plan lacks.
+    #[error("stopped before a step that was not approved: {step}: {}", step.reason)]
+    Unapproved {
+        /// The step.
+        step: Box<Step>,
+    },
+    /// Something that was waited for has failed, such as a Job.
+    #[error("{}", Vec::from_iter(.0.iter().map(Notice::to_string)).join("\n"))]
+    Failed(Vec<Notice>),
+    /// The time ran out while waiting for these things.
+    #[error("not converged in time; waiting for:{}", bullets(.0.iter().cloned()))]
+    Timeout(Vec<String>),
+    /// [`ApplyOptions::stop_on`](crate::ApplyOptions::stop_on) asked for it.
+    #[error("interrupted")]
+    Interrupted,
+    /// Another executor, named here, is at work on the application.
+    #[error("the application is being changed by {0}; wait for that to end, or stop it")]
+    Held(String),
+    /// A write keeps succeeding without taking effect.
+    #[error("{0} keeps being undone; look for a controller or a webhook that sets the same fields")]
+    NoProgress(String),
+}
+
+impl Error {
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Read { source, .. } if source.is_transient())
+    }
+}
+
+fn bullets(lines: impl Iterator<Item = String>) -> String {
+    lines.map(|line| format!("\n  {line}")).collect()
+}

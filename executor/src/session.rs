@@ -1,0 +1,204 @@
+//! Observing one application: fetching what the planner asks for, and watching it change.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+use stsplan_planner::{
+    ApiError, App, Desired, DryRun, Manifests, Next, ObjectRef, Observed, Pass, Placement, Plan, Query, Status, next,
+    plan,
+};
+use tokio::time::sleep;
+
+use crate::cluster::{Cluster, Listing, WatchEvent};
+use crate::error::Error;
+
+/// How many requests are in flight at once.
+pub(crate) const CONCURRENCY: usize = 16;
+/// Some waits end by the clock alone, such as `minReadySeconds`.
+const TICK: Duration = Duration::from_millis(500);
+
+/// One application on one cluster.
+pub struct Session<'a, C> {
+    pub(crate) cluster: &'a C,
+    pub(crate) desired: Desired,
+    pub(crate) observed: Observed,
+    /// Where to start watching each list of the last observation.
+    versions: Vec<(Query, String)>,
+}
+
+impl<'a, C: Cluster> Session<'a, C> {
+    /// Settles the manifests' namespaces and application against the cluster.
+    pub async fn open(cluster: &'a C, manifests: &Manifests, placement: &Placement) -> Result<Self, Error> {
+        let mut observed = Observed::default();
+        let discover = |api_version: String| async move {
+            let kinds = patiently(|| cluster.kinds(&api_version)).await;
+            let kinds = kinds.map_err(|source| Error::Read { what: format!("the kinds of {api_version}"), source })?;
+            Ok::<_, Error>((api_version, kinds))
+        };
+        let api_versions = BTreeSet::from_iter(manifests.api_versions().map(String::from));
+        let served: Vec<_> = stream::iter(api_versions).map(discover).buffered(CONCURRENCY).try_collect().await?;
+        served.into_iter().for_each(|(api_version, kinds)| observed.set_kinds(&api_version, kinds));
+        for (query, listing) in lists(cluster, manifests.queries(placement, &observed)?).await? {
+            observed.answer(query, listing.objects);
+        }
+        let desired = Desired::new(manifests, placement, &observed)?;
+        Ok(Self { observed, ..Self::new(cluster, desired) })
+    }
+
+    /// For a state that needs no manifests, such as [`Desired::destroyed`].
+    pub fn new(cluster: &'a C, desired: Desired) -> Self {
+        Self { cluster, desired, observed: Observed::default(), versions: Vec::new() }
+    }
+
+    /// For a gated roll of every pod of the application's sets.
+    pub async fn restart(cluster: &'a C, app: App) -> Result<Self, Error> {
+        let mut session = Self::new(cluster, Desired::unchanged(app.clone()));
+        session.observe().await?;
+        Ok(Self { desired: Desired::restarted(app, &session.observed), ..session })
+    }
+
+    /// The application's state, or `None` if the cluster has no record of it.
+    pub async fn status(cluster: &'a C, app: &App) -> Result<Option<Status>, Error> {
+        let mut session = Self::new(cluster, Desired::unchanged(app.clone()));
+        session.observe().await?;
+        session.fetch(vec![optional(Query::one(&app.lease()))], Vec::new()).await?;
+        Ok(Status::of(app, &session.observed))
+    }
+
+    /// The application.
+    pub fn app(&self) -> &App {
+        self.desired.app()
+    }
+
+    /// Observes the cluster, has the server dry-run what would change, and plans. It writes nothing.
+    pub async fn plan(&mut self) -> Result<Plan, Error> {
+        self.observe().await?;
+        Ok(plan(&self.desired, &self.observed))
+    }
+
+    /// Finds out which cluster this is, so that plans and snapshots name it.
+    pub async fn identify_cluster(&mut self) -> Result<(), Error> {
+        // The first is the usual identity of a cluster. The second is for those who can see only their own namespace.
+        let home = self.app().namespace().to_owned();
+        let marks = [
+            ObjectRef::new("v1", "Namespace", "", "kube-system"),
+            ObjectRef::new("v1", "ConfigMap", &home, "kube-root-ca.crt"),
+        ];
+        let found = lists(self.cluster, marks.iter().map(|id| optional(Query::one(id)))).await?;
+        let marks = found.iter().map(|(_, listing)| listing.objects.first().map_or("", |object| object.uid()));
+        let id = Vec::from_iter(marks.filter(|uid| !uid.is_empty())).join(",");
+        if !id.is_empty() {
+            self.observed.set_cluster(id);
+        }
+        Ok(())
+    }
+
+    /// The application's objects, redacted, for [`Observed::read`].
+    pub async fn snapshot(&mut self) -> Result<Value, Error> {
+        self.observe().await?;
+        self.fetch(self.observed.snapshot_queries(), Vec::new()).await?;
+        Ok(self.observed.snapshot(&self.desired))
+    }
+
+    /// Reads everything anew. Nothing is ever sent on the strength of a watch, which may lag.
+    pub(crate) async fn observe(&mut self) -> Result<Pass, Error> {
+        self.observed.forget_objects();
+        self.versions.clear();
+        loop {
+            self.observed.set_time(self.cluster.now());
+            match next(&self.desired, &self.observed) {
+                Next::Ask { queries, dry_runs } => self.fetch(queries, dry_runs).await?,
+                Next::Act(pass) => return Ok(pass),
+            }
+        }
+    }
+
+    async fn fetch(&mut self, queries: Vec<Query>, dry_runs: Vec<DryRun>) -> Result<(), Error> {
+        let cluster = self.cluster;
+        let rehearse = |dry_run: DryRun| async move {
+            let result = match cluster.send(&dry_run.request).await {
+                Err(error) if error.is_transient() && !error.is_budget_refusal() => {
+                    patiently(|| cluster.send(&dry_run.request)).await
+                }
+                result => result,
+            };
+            (dry_run, result)
+        };
+        let verdicts = stream::iter(dry_runs).map(rehearse).buffer_unordered(CONCURRENCY).collect::<Vec<_>>();
+        let (listings, verdicts) = tokio::join!(lists(cluster, queries), verdicts);
+        for (query, listing) in listings? {
+            self.versions.extend((!listing.version.is_empty()).then(|| (query.clone(), listing.version)));
+            self.observed.answer(query, listing.objects);
+        }
+        verdicts.into_iter().for_each(|(dry_run, result)| self.observed.answer_dry_run(dry_run, result));
+        Ok(())
+    }
+
+    /// Follows the last observation's lists for as long as there is only waiting to do, and reports each pass.
+    pub(crate) async fn wait(&mut self, mut report: impl FnMut(&Pass)) {
+        let cluster = self.cluster;
+        let watch =
+            |(query, version): &(Query, String)| cluster.watch(query, version).map(Some).chain(stream::iter([None]));
+        let watches = Vec::from_iter(self.versions.iter().map(watch));
+        let mut events = stream::select_all(watches).chain(stream::iter([None])).ready_chunks(4096);
+        loop {
+            for event in tokio::time::timeout(TICK, events.next()).await.ok().flatten().unwrap_or_default() {
+                match event {
+                    Some(WatchEvent::Changed(object)) => self.observed.insert(object),
+                    Some(WatchEvent::Gone(id)) => self.observed.remove(&id),
+                    // A watch that always fails at once turns this into polling.
+                    None => return sleep(TICK).await,
+                }
+            }
+            self.observed.set_time(cluster.now());
+            match next(&self.desired, &self.observed) {
+                Next::Act(pass) if pass.only_waits() => report(&pass),
+                _ => return,
+            }
+        }
+    }
+}
+
+fn optional(mut query: Query) -> Query {
+    query.optional = true;
+    query
+}
+
+async fn lists(
+    cluster: &impl Cluster,
+    queries: impl IntoIterator<Item = Query>,
+) -> Result<Vec<(Query, Listing)>, Error> {
+    let list = |query: Query| async move {
+        match patiently(|| cluster.list(&query)).await {
+            Ok(listing) => Ok((query, listing)),
+            Err(error) if error.code == 403 && query.optional => Ok((query, Listing::default())),
+            Err(source) => {
+                let objects = query
+                    .name
+                    .as_ref()
+                    .map_or_else(|| format!("the {} objects", query.kind), |name| format!("{}/{name}", query.kind));
+                let place = if query.namespace.is_empty() {
+                    String::new()
+                } else {
+                    format!(" in namespace {}", query.namespace)
+                };
+                Err(Error::Read { what: objects + &place, source })
+            }
+        }
+    };
+    stream::iter(Vec::from_iter(queries)).map(list).buffered(CONCURRENCY).try_collect().await
+}
+
+/// Tries a read a few times.
+pub(crate) async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(read: impl Fn() -> F) -> Result<T, ApiError> {
+    let mut delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(3).build();
+    loop {
+        match (read().await, delays.next()) {
+            (Err(error), Some(delay)) if error.is_transient() => sleep(delay).await,
+            (result, _) => return result,
+        }
+    }
+}

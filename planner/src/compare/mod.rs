@@ -1,0 +1,143 @@
+//! Decides whether a live object differs from its manifest, and what kind of write closes the gap.
+//!
+//! A local prediction settles every object that is unchanged, so a plan at rest costs no request per object.
+//! Where the prediction sees a change, the server's dry run has the last word.
+
+mod defaults;
+mod fields;
+mod immutable;
+mod merge;
+mod ownership;
+
+use serde_json::Value;
+
+pub(crate) use self::defaults::{Place, canonical, without_defaults};
+pub(crate) use self::fields::{Fields, item_key};
+pub(crate) use self::merge::predict;
+pub(crate) use self::ownership::{LAST_APPLIED, Ownership};
+use crate::app::{APP_LABEL, HOME_ANNOTATION};
+use crate::context::{Context, Verdict};
+use crate::json::{Json, merge_patch};
+use crate::notice::Refuse;
+use crate::object::{Object, ObjectRef, SET, content};
+use crate::render::diff;
+use crate::request::{Request, Verb};
+
+/// A write that an object needs.
+pub(crate) struct Change {
+    /// Null for a new object.
+    pub before: Value,
+    pub after: Value,
+    /// The changed fields that only a new object can have.
+    pub immutable: Vec<&'static str>,
+    pub verified: bool,
+}
+
+impl Change {
+    pub fn creation(id: &ObjectRef, body: &Value, cx: &mut Context<'_>) -> Self {
+        let verified = cx.verify(Request::create(id, body.clone()), None);
+        Self { before: Value::Null, after: body.clone(), immutable: Vec::new(), verified }
+    }
+
+    /// `None` if applying `body` would leave the object as it is.
+    pub fn between(body: &Value, live: &Object, cx: &mut Context<'_>) -> Option<Self> {
+        let ownership = Ownership::for_applying(body, live);
+        let (before, predicted) = (content(live.json()), ownership.predict(body, live));
+        if before == predicted {
+            return None;
+        }
+        let mut change = Self::of(live.id(), before, predicted);
+        // An apply removes only what we own, so until we do, a patch stands in for it.
+        let trial = match ownership.is_in_place() {
+            true => Request::apply(live, body.clone()),
+            false => Request::patch(live, merge_patch(&change.before, &change.after)),
+        };
+        match cx.dry_run(trial, Some(live)) {
+            _ if immutable::is_silently_kept(live.id(), &change.before, &change.after) => {}
+            Verdict::Accepted(result) => {
+                let result = result.map_or_else(|| change.after.clone(), |result| content(result.json()));
+                if !merge::confirms(&change.before, &change.after, &result) {
+                    return None;
+                }
+                change = Self { verified: true, ..Self::of(live.id(), change.before, result) };
+                // A set's pods don't follow these fields even on a server that lets them change.
+                change.immutable.retain(|_| live.id().is(SET));
+            }
+            Verdict::Rejected(error) if matches!(error.code, 403 | 422) && !change.immutable.is_empty() => {}
+            Verdict::Rejected(error) => cx.reject(live.id(), error),
+            Verdict::Unknown => {}
+        }
+        if !change.immutable.is_empty() {
+            change.check_recreation(body, live, cx);
+        }
+        Some(change)
+    }
+
+    /// For an object that has been deleted in order to be replaced.
+    pub fn replacement(body: &Value, previous: &Object, cx: &mut Context<'_>) -> Self {
+        let predicted = Ownership::for_applying(body, previous).predict(body, previous);
+        let verified = verify_new(previous.id(), body, cx);
+        Self { verified, ..Self::of(previous.id(), content(previous.json()), predicted) }
+    }
+
+    pub fn of(id: &ObjectRef, before: Value, after: Value) -> Self {
+        Self { immutable: immutable::changed(id, &before, &after), before, after, verified: false }
+    }
+
+    fn check_recreation(&mut self, body: &Value, live: &Object, cx: &mut Context<'_>) {
+        if live.id().holds_data() {
+            return cx.refuse(Refuse::ImmutableData.at(live.id(), self.immutable[0]));
+        }
+        self.verified = verify_new(live.id(), body, cx) & cx.verify(Request::delete(live, "Background"), Some(live));
+        if live.id().is(SET) {
+            // Which pods restart depends on the template as webhooks leave it, which only an update can show.
+            let mut patch = merge_patch(&self.before, &self.after);
+            self.immutable.iter().for_each(|field| drop(patch.remove(&Vec::from_iter(field.split('.')))));
+            if let Verdict::Accepted(Some(result)) = cx.dry_run(Request::patch(live, patch), Some(live)) {
+                self.after.put(&["spec", "template"], result.spec()["template"].clone());
+            }
+        }
+    }
+
+    pub fn alters(&self, path: &[&str]) -> bool {
+        self.before.at(path) != self.after.at(path)
+    }
+
+    /// Whether the write only makes the object a member of the application.
+    pub fn is_adoption(&self) -> bool {
+        let unmarked = |object: &Value| {
+            let mut object = object.clone();
+            object.remove(&["metadata", "labels", APP_LABEL]);
+            [HOME_ANNOTATION, LAST_APPLIED]
+                .iter()
+                .for_each(|key| drop(object.remove(&["metadata", "annotations", key])));
+            canonical(&object, Place::root(&object))
+        };
+        !self.before.is_null() && unmarked(&self.before) == unmarked(&self.after)
+    }
+
+    /// The reason for an update that has no better one.
+    pub fn summary(&self) -> &'static str {
+        match self.before["metadata"]["labels"][APP_LABEL].is_null() {
+            true if self.is_adoption() => "adopt",
+            true => "adopt; differs from its manifest",
+            false => "differs from its manifest",
+        }
+    }
+
+    pub fn diff(&self) -> String {
+        diff::unified(&self.before, &self.after)
+    }
+}
+
+/// The server checks a new object in full before it finds the name taken, so 409 is a pass.
+fn verify_new(id: &ObjectRef, body: &Value, cx: &mut Context<'_>) -> bool {
+    let is_held_by_the_old =
+        |message: &str| message.contains("already allocated") || message.contains("exceeded quota");
+    match cx.dry_run(Request::new(Verb::Create, id.clone(), body.clone()), None) {
+        Verdict::Accepted(_) => return true,
+        Verdict::Rejected(error) if !is_held_by_the_old(&error.message) => cx.reject(id, error),
+        _ => {}
+    }
+    false
+}

@@ -1,0 +1,146 @@
+//! The inputs of one planning pass, and what it finds along the way.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::desired::Desired;
+use crate::json::digest;
+use crate::kinds::is_built_in;
+use crate::notice::{Notice, Refusal, Refuse};
+use crate::object::{NAMESPACE, Object, ObjectRef, content};
+use crate::observed::{DryRun, Observed};
+use crate::record::Record;
+use crate::request::{ApiError, Query, Request};
+use crate::secrets::Scrubber;
+
+pub(crate) struct Context<'a> {
+    pub desired: &'a Desired,
+    pub observed: &'a Observed,
+    /// The record as observed.
+    pub stored: Option<Record>,
+    /// The object that the stored record says is being replaced.
+    pub previous: Option<Object>,
+    /// The record as it should be.
+    pub record: Record,
+    pub refusals: BTreeSet<Refusal>,
+    pub warnings: BTreeSet<Notice>,
+    /// What the planner would like to know, and for now does without.
+    pub queries: BTreeSet<Query>,
+    pub dry_runs: BTreeMap<String, Request>,
+    /// CRDs that are not yet served as their manifests say.
+    pub pending_definitions: BTreeSet<ObjectRef>,
+    scrubber: OnceCell<Scrubber>,
+}
+
+pub(crate) enum Verdict<'a> {
+    /// With the object as it would be stored, if the server sent it.
+    Accepted(Option<&'a Object>),
+    Rejected(&'a ApiError),
+    /// Not asked yet, or it can't be told before earlier steps have run.
+    Unknown,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(desired: &'a Desired, observed: &'a Observed, stored: Option<Record>) -> Self {
+        Self {
+            desired,
+            observed,
+            previous: stored.as_ref().and_then(Record::previous),
+            // The survey of the object that is being replaced puts the intent back, for as long as it holds.
+            record: Record { recreating: None, ..stored.clone().unwrap_or_default() },
+            stored,
+            refusals: BTreeSet::new(),
+            warnings: BTreeSet::new(),
+            queries: BTreeSet::new(),
+            dry_runs: BTreeMap::new(),
+            pending_definitions: BTreeSet::new(),
+            scrubber: OnceCell::new(),
+        }
+    }
+
+    pub fn refuse(&mut self, refusal: Refusal) {
+        self.refusals.insert(refusal);
+    }
+
+    pub fn warn(&mut self, warning: Notice) {
+        self.warnings.insert(warning);
+    }
+
+    pub fn reject(&mut self, target: &ObjectRef, error: &ApiError) {
+        let error = ApiError { message: self.scrub(&error.message), ..error.clone() };
+        self.refuse(Refuse::Rejected(&error).at(target, &*error.field));
+    }
+
+    pub fn scrub(&self, text: &str) -> String {
+        self.scrubber.get_or_init(|| Scrubber::new(self.desired, self.observed)).scrub(text)
+    }
+
+    pub fn want(&mut self, query: Query) {
+        if !self.observed.answered.contains(&query) {
+            self.queries.insert(query);
+        }
+    }
+
+    /// The server's verdict on a write. It holds for as long as `basis` keeps its content.
+    pub fn dry_run(&mut self, request: Request, basis: Option<&Object>) -> Verdict<'a> {
+        self.dry_run_once(key_of(&request, basis), request)
+    }
+
+    /// The server's verdict on the first of the writes that share `key`.
+    pub fn dry_run_once(&mut self, key: String, request: Request) -> Verdict<'a> {
+        match self.observed.dry_runs.get(&key) {
+            None if self.is_premature(&request.target) => {}
+            None => drop(self.dry_runs.entry(key).or_insert_with(|| request.rehearsed())),
+            Some(Ok(result)) => return Verdict::Accepted(result.as_ref()),
+            Some(Err(error)) if error.code == 409 && request.is_create() => return Verdict::Accepted(None),
+            Some(Err(error)) if !self.may_pass_later(&request.target, error) => return Verdict::Rejected(error),
+            Some(Err(_)) => {}
+        }
+        Verdict::Unknown
+    }
+
+    /// Whether the server accepts a write. If it rejects it, that is a refusal.
+    pub fn verify(&mut self, request: Request, basis: Option<&Object>) -> bool {
+        self.verify_once(key_of(&request, basis), request)
+    }
+
+    pub fn verify_once(&mut self, key: String, request: Request) -> bool {
+        let target = request.target.clone();
+        match self.dry_run_once(key, request) {
+            Verdict::Accepted(_) => return true,
+            Verdict::Rejected(error) => self.reject(&target, error),
+            Verdict::Unknown => {}
+        }
+        false
+    }
+
+    pub fn is_yet_to_come(&self, id: &ObjectRef) -> bool {
+        self.desired.objects.contains_key(id) && self.observed.get(id).is_none()
+    }
+
+    /// The object's namespace is still to be made, or its CRD to be made or changed.
+    fn is_premature(&self, id: &ObjectRef) -> bool {
+        let is_pending = |crd: &Object| self.pending_definitions.contains(crd.id());
+        self.is_yet_to_come(&ObjectRef::of(NAMESPACE, "", &*id.namespace))
+            || (!is_built_in(&id.api_version) && self.desired.definition_of(id).is_some_and(is_pending))
+    }
+
+    fn may_pass_later(&self, target: &ObjectRef, error: &ApiError) -> bool {
+        // Such as a binding to a role, or a pod of an account, that an earlier step makes.
+        let names = |id: &ObjectRef| id != target && error.message.contains(&id.name) && self.is_yet_to_come(id);
+        let lacks_something = ["not found", "was found"].iter().any(|words| error.message.contains(words));
+        let is_outdated = error.is_conflict() && !error.message.starts_with("namespaces ");
+        (error.is_transient() && !error.is_budget_refusal())
+            || is_outdated
+            || (lacks_something && self.desired.objects.keys().any(names))
+    }
+
+    pub fn take_dry_runs(&mut self) -> Vec<DryRun> {
+        std::mem::take(&mut self.dry_runs).into_iter().map(|(key, request)| DryRun { request, key }).collect()
+    }
+}
+
+fn key_of(request: &Request, basis: Option<&Object>) -> String {
+    let request = request.clone().rehearsed();
+    digest(&(format!("{:?}", request.verb), request.target, request.body, basis.map(|object| content(object.json()))))
+}

@@ -1,0 +1,157 @@
+//! The planner's two entry points. Both run the same rules.
+
+use std::collections::BTreeSet;
+
+use crate::context::Context;
+use crate::desired::{Aim, Desired};
+use crate::needs;
+use crate::notice::{Notice, Refusal, Refuse, Warn};
+use crate::object::{NAMESPACE, ObjectRef};
+use crate::observed::{DryRun, Observed};
+use crate::plan::{Action, FORMAT_VERSION, Plan};
+use crate::record::Record;
+use crate::request::{Query, Request};
+use crate::schedule::Schedule;
+use crate::survey::{recovery, survey};
+use crate::work::Operation;
+
+/// What an executor does next.
+#[derive(Clone, Debug)]
+pub enum Next {
+    /// Add the answers to these to [`Observed`], and ask again.
+    Ask {
+        /// Lists to read.
+        queries: Vec<Query>,
+        /// Writes for the server to check.
+        dry_runs: Vec<DryRun>,
+    },
+    /// Enough is known.
+    Act(Pass),
+}
+
+/// All that can be done on one observation.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Pass {
+    /// A compare-and-swap of the application's record. If it fails, nothing else may be sent.
+    pub record: Option<Request>,
+    /// Independent of each other, so they can go side by side.
+    pub operations: Vec<Operation>,
+    /// What the steps in turn are waiting for.
+    pub waiting_on: Vec<Notice>,
+    /// What has failed for good, such as a Job.
+    pub failures: Vec<Notice>,
+    /// With any of these, the operations only finish or undo an interrupted step.
+    pub refusals: Vec<Refusal>,
+    /// The operations make the application's namespace, so there can be no Lease yet.
+    pub founds_namespace: bool,
+}
+
+impl Pass {
+    /// Whether there is anything to send.
+    pub fn has_writes(&self) -> bool {
+        self.record.is_some() || !self.operations.is_empty()
+    }
+
+    /// Whether there is nothing to do but wait.
+    pub fn only_waits(&self) -> bool {
+        !self.has_writes() && !self.waiting_on.is_empty() && self.failures.is_empty()
+    }
+
+    /// Whether the application is as desired.
+    pub fn is_converged(&self) -> bool {
+        !self.has_writes() && self.waiting_on.is_empty() && self.failures.is_empty() && self.refusals.is_empty()
+    }
+}
+
+/// The whole way from the observed state to the desired one.
+///
+/// It works with whatever `observed` holds. A write that has no dry run there is marked unverified.
+pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
+    let (mut cx, schedule) = prepare(desired, observed);
+    let frontier = schedule.frontier(&mut cx.record);
+    let mut waiting_on = BTreeSet::from_iter(frontier.waits.into_iter().chain(frontier.failures));
+    let obstacles = schedule.outages().into_iter().filter(|outage| outage.lasts);
+    let obstacles = Vec::from_iter(obstacles.map(|outage| outage.notice));
+    let steps = schedule.forecast();
+    if steps.iter().any(|step| matches!(step.action, Action::Bounce | Action::ScaleDown)) {
+        waiting_on.extend(obstacles);
+    }
+    let live = Vec::from_iter(desired.objects.keys().filter_map(|id| observed.get(id)));
+    if observed.answered.is_empty() && live.iter().all(|object| object.metadata()["managedFields"].is_null()) {
+        cx.warnings.extend(live.last().map(|object| Warn::NoManagedFields.about(object.id())));
+    }
+    Plan {
+        format_version: FORMAT_VERSION,
+        app: desired.app.name().into(),
+        namespace: desired.app.namespace().into(),
+        cluster: observed.cluster.clone(),
+        digest: desired.digest.clone(),
+        steps,
+        waiting_on: scrubbed(waiting_on, &cx),
+        refusals: cx.refusals.into_iter().collect(),
+        warnings: cx.warnings.into_iter().collect(),
+    }
+}
+
+/// The writes that are ready now, or what has to be known first.
+pub fn next(desired: &Desired, observed: &Observed) -> Next {
+    let queries = needs::missing(desired, observed);
+    if !queries.is_empty() {
+        return Next::Ask { queries: queries.into_iter().collect(), dry_runs: Vec::new() };
+    }
+    let (mut cx, schedule) = prepare(desired, observed);
+    if !cx.queries.is_empty() || !cx.dry_runs.is_empty() {
+        return Next::Ask { dry_runs: cx.take_dry_runs(), queries: cx.queries.into_iter().collect() };
+    }
+    let frontier = schedule.frontier(&mut cx.record);
+    let mut pass = Pass {
+        operations: frontier.operations,
+        waiting_on: scrubbed(frontier.waits, &cx),
+        failures: scrubbed(frontier.failures, &cx),
+        refusals: cx.refusals.iter().cloned().collect(),
+        ..Pass::default()
+    };
+    let home = ObjectRef::of(NAMESPACE, "", desired.app.namespace());
+    if cx.is_yet_to_come(&home) {
+        pass.operations.retain(|operation| operation.step.target == home);
+        pass.founds_namespace = true;
+    } else if matches!(desired.aim, Aim::Destroy { .. }) && pass.is_converged() {
+        pass.record = observed.get(&desired.app.record()).map(|record| Request::delete(record, "Background"));
+    } else if cx.record != cx.stored.unwrap_or_default() {
+        pass.record = Some(cx.record.write(&desired.app, observed));
+    }
+    Next::Act(pass)
+}
+
+fn prepare<'a>(desired: &'a Desired, observed: &'a Observed) -> (Context<'a>, Schedule) {
+    let stored = match Record::read(&desired.app, observed) {
+        Ok(stored) => stored,
+        Err(cause) => {
+            let mut cx = Context::new(desired, observed, None);
+            cx.refuse(Refuse::BadRecord(cause).at(&desired.app.record(), "data"));
+            return (cx, Schedule::default());
+        }
+    };
+    let mut cx = Context::new(desired, observed, stored.clone());
+    let schedule = survey(&mut cx);
+    if cx.record != stored.clone().unwrap_or_default() {
+        let write = cx.record.write(&desired.app, observed);
+        cx.verify_once("record".into(), write);
+    }
+    if cx.refusals.is_empty() {
+        return (cx, schedule);
+    }
+    let refused = cx.refusals.iter().map(|refusal| refusal.target.clone()).collect();
+    let mut fallback = Context::new(desired, observed, stored);
+    let schedule = recovery(&refused, &mut fallback);
+    fallback.refusals = cx.refusals;
+    fallback.queries.extend(cx.queries);
+    fallback.dry_runs.extend(cx.dry_runs);
+    (fallback, schedule)
+}
+
+/// A pod's or a Job's status can quote its environment.
+fn scrubbed(notices: impl IntoIterator<Item = Notice>, cx: &Context<'_>) -> Vec<Notice> {
+    notices.into_iter().map(|notice| Notice { message: cx.scrub(&notice.message), ..notice }).collect()
+}

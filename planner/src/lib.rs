@@ -1,0 +1,64 @@
+//! Plans safe changes to stateful applications on Kubernetes.
+//!
+//! This crate has no I/O, clock or randomness. [`plan`] turns a [`Desired`] and an [`Observed`] into a [`Plan`] to
+//! review, and [`next`] gives the writes that the same rules allow right now. The `stsplan` crate sends those.
+//!
+//! ```
+//! use stsplan_planner::{Action, Desired, Manifests, Observed, Placement, plan};
+//!
+//! let mut manifests = Manifests::default();
+//! manifests.read("app.yaml", b"{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}")?;
+//! let observed = Observed::default();
+//! let desired = Desired::new(&manifests, &Placement::new("default").app("web"), &observed)?;
+//!
+//! let plan = plan(&desired, &observed);
+//! assert_eq!(plan.steps[0].action, Action::Create);
+//! println!("{}", plan.to_text(false));
+//! # Ok::<(), stsplan_planner::InputError>(())
+//! ```
+
+mod app;
+mod approval;
+mod compare;
+mod context;
+mod decide;
+mod desired;
+mod json;
+mod kinds;
+mod manifest;
+mod needs;
+mod notice;
+mod object;
+mod objects;
+mod observed;
+mod plan;
+mod policy;
+mod quantity;
+mod record;
+mod render;
+mod request;
+mod schedule;
+mod secrets;
+mod sets;
+mod snapshot;
+mod status;
+mod subject;
+mod survey;
+mod volumes;
+mod work;
+
+pub use app::App;
+pub use approval::{Approval, SavedPlanError};
+pub use decide::{Next, Pass, next, plan};
+pub use desired::{Desired, Placement};
+pub use manifest::{InputError, MAX_INPUT_BYTES, Manifests};
+pub use notice::{Notice, Refusal};
+pub use object::{Object, ObjectRef};
+pub use observed::{DryRun, Kinds, Observed};
+pub use plan::{Action, Plan, Step};
+pub use render::printable;
+pub use request::{ApiError, FIELD_MANAGER, Query, Request, Verb};
+pub use secrets::Scrubber;
+pub use snapshot::MAX_STATE_BYTES;
+pub use status::{PodStatus, SetStatus, Status};
+pub use work::Operation;

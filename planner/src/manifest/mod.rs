@@ -1,0 +1,85 @@
+//! Reads manifests as kubectl does.
+
+mod locate;
+mod normalize;
+mod schema;
+pub(crate) mod syntax;
+
+use serde_json::Value;
+
+use self::syntax::{Origin, Path};
+use crate::json::Json;
+use crate::object::{Object, ObjectRef};
+use crate::policy::{self, StatefulApp};
+
+/// The most bytes that one file of manifests may hold.
+pub const MAX_INPUT_BYTES: usize = 64 << 20;
+
+/// Input that can't be used. It names the file, line, object and field where it can, and never a secret value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InputError(pub(crate) String);
+
+/// A fault within one object.
+pub(crate) struct Flaw {
+    path: Path,
+    cause: String,
+}
+
+impl Flaw {
+    pub fn new(path: &[&str], cause: impl Into<String>) -> Self {
+        Self { path: Path::of(path), cause: cause.into() }
+    }
+}
+
+/// Objects as they were read, before their namespaces and their application are settled.
+#[derive(Clone, Debug, Default)]
+pub struct Manifests {
+    pub(crate) objects: Vec<(Object, Origin)>,
+    pub(crate) app: Option<(StatefulApp, Origin)>,
+    lenient: bool,
+}
+
+impl Manifests {
+    /// Manifests that may have fields which this build doesn't know. The server still checks them.
+    pub fn lenient() -> Self {
+        Self { lenient: true, ..Self::default() }
+    }
+
+    /// Adds the YAML documents or the JSON values of one file, and says how many. `name` is for error messages.
+    pub fn read(&mut self, name: &str, bytes: &[u8]) -> Result<usize, InputError> {
+        let documents = syntax::documents(name, bytes, MAX_INPUT_BYTES)?;
+        let objects = Vec::from_iter(documents.into_iter().flat_map(|(value, origin)| syntax::flatten(value, origin)));
+        let count = objects.len();
+        objects.into_iter().try_for_each(|(value, origin)| self.add(value, origin))?;
+        Ok(count)
+    }
+
+    fn add(&mut self, mut value: Value, origin: Origin) -> Result<(), InputError> {
+        normalize::identity(&mut value).map_err(|flaw| origin.error(None, &flaw))?;
+        let name = value["metadata"]["name"].text();
+        let id = ObjectRef::new(value["apiVersion"].text(), value["kind"].text(), "", name);
+        let blame = |flaw: Flaw| origin.error(Some(&id), &flaw);
+        if id.group() == policy::GROUP {
+            if let Some((_, first)) = &self.app {
+                return Err(blame(Flaw::new(&[], format!("a second StatefulApp; the first is at {first}"))));
+            }
+            let (app, resources) = StatefulApp::parse(value).map_err(blame)?;
+            self.app = Some((app, origin.clone()));
+            let origin = origin.within(&["spec", "resources"]);
+            return resources.into_iter().enumerate().try_for_each(|(index, item)| self.add(item, origin.item(index)));
+        }
+        normalize::values(&mut value).map_err(blame)?;
+        schema::check(&value, self.lenient).map_err(blame)?;
+        normalize::secret(&id, &mut value).map_err(blame)?;
+        self.objects.extend(Object::new(value).map(|object| (object, origin)));
+        Ok(())
+    }
+
+    /// The API versions in use. [`Observed`](crate::Observed) should hold their kinds before they are resolved.
+    pub fn api_versions(&self) -> impl Iterator<Item = &str> {
+        self.objects.iter().map(|(object, _)| object.id().api_version.as_str())
+    }
+}
+
+pub(crate) use schema::{decode_base64, parse_strictly};

@@ -1,0 +1,297 @@
+//! Refusals, waits and warnings, and all their wording.
+
+use serde::Serialize;
+
+use crate::object::ObjectRef;
+use crate::quantity::Quantity;
+use crate::request::ApiError;
+
+/// A change that can't be made safely.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// Such as `claim-shrink`.
+    pub code: &'static str,
+    /// The object at fault.
+    pub target: ObjectRef,
+    /// The field at fault, or empty.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub field: String,
+    /// The cause.
+    pub message: String,
+    /// What to do instead.
+    pub remedy: String,
+}
+
+/// A wait or a warning.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct Notice {
+    /// Such as `pod-not-ready`.
+    pub code: &'static str,
+    /// The object that it is about.
+    pub target: ObjectRef,
+    /// What is the matter.
+    pub message: String,
+}
+
+/// Such as `Pod/web-2: not ready: CrashLoopBackOff`.
+impl std::fmt::Display for Notice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.target, self.message)
+    }
+}
+
+pub(crate) enum Refuse<'a> {
+    ClaimShrink { from: &'a Quantity, to: &'a Quantity },
+    ClassCannotExpand { class: &'a str, why: &'a str },
+    ClaimSetting { what: &'a str, from: String, to: String },
+    ImmutableData,
+    ForeignSecretData,
+    OwnsClaim(&'a ObjectRef),
+    Rejected(&'a ApiError),
+    OtherApp(String),
+    OtherController { kind: &'a str, name: &'a str },
+    RemovedApi { successor: &'a str },
+    UnknownKind,
+    SetName,
+    TooManyMembers(u32),
+    OrdinalsJump,
+    PartitionForbidsRestart,
+    ForeignPartition { manager: &'a str },
+    ReservedName,
+    BadRecord(String),
+}
+
+const MIGRATE: &str = "restore the old value, or make a new StatefulSet and move the data to it";
+
+impl Refuse<'_> {
+    pub fn at(self, target: &ObjectRef, field: impl Into<String>) -> Refusal {
+        let (code, message, remedy): (_, String, String) = match self {
+            Self::ClaimShrink { from, to } => (
+                "claim-shrink",
+                format!("a volume can't shrink from {from} to {to}"),
+                format!("ask for {from} or more, or move the data to a new, smaller volume"),
+            ),
+            Self::ClassCannotExpand { class, why } => (
+                "class-cannot-expand",
+                format!("the volume can't grow, as storage class {class:?} {why}"),
+                "set allowVolumeExpansion on the class if its driver can grow volumes, or keep the old size".into(),
+            ),
+            Self::ClaimSetting { what, from, to } => (
+                match what {
+                    "storage class" => "claim-class-change",
+                    "access modes" => "claim-access-mode-change",
+                    _ => "claim-volume-mode-change",
+                },
+                format!("the {what} of existing volumes can't change from {from} to {to}"),
+                MIGRATE.into(),
+            ),
+            Self::ImmutableData => (
+                "immutable-field",
+                "the field can't change, and replacing the object could delete data".into(),
+                "restore the old value, or make an object with a new name".into(),
+            ),
+            Self::ForeignSecretData => (
+                "immutable-field",
+                "the Secret has to be replaced, which would lose keys that others wrote".into(),
+                "put those keys in the manifest, or give the Secret a new name".into(),
+            ),
+            Self::OwnsClaim(claim) => (
+                "immutable-field",
+                format!("the object has to be replaced, which would delete {claim}, as it owns that"),
+                "remove the claim's owner reference first".into(),
+            ),
+            Self::Rejected(error) => {
+                let (code, remedy) = match error.code {
+                    401 | 403 => ("forbidden", "get the right, quota or exemption that the server asks for"),
+                    404 => ("not-found", "create what is missing first, or add it to the manifests"),
+                    _ => ("rejected", "correct the manifest, or whatever rejects it"),
+                };
+                (code, format!("the server rejects the write: {error}"), remedy.into())
+            }
+            Self::OtherApp(app) => (
+                "other-owner",
+                format!("the object belongs to application {app}"),
+                "apply it as that application, or remove its stsplan.dev/app label to move it here".into(),
+            ),
+            Self::OtherController { kind, name } => (
+                "other-owner",
+                format!("the object is controlled by {kind}/{name}"),
+                format!("change {kind}/{name} instead, or take the object out of the manifests"),
+            ),
+            Self::RemovedApi { successor } => (
+                "removed-api",
+                format!(
+                    "Kubernetes has removed {} from {}; its successor is {successor}",
+                    target.kind, target.api_version
+                ),
+                format!("move the manifest to {successor}"),
+            ),
+            Self::UnknownKind => (
+                "unknown-kind",
+                format!("the cluster has no kind {} in {}", target.kind, target.api_version),
+                "check the spelling, or install the kind's CRD or add it to the manifests".into(),
+            ),
+            Self::SetName => (
+                "name-too-long",
+                format!(
+                    "the name has {} characters, so no pod could be made: its revision label would be too long",
+                    target.name.len()
+                ),
+                "use a name of at most 52 characters".into(),
+            ),
+            Self::TooManyMembers(most) => (
+                "invalid-replicas",
+                format!("replicas and ordinals can't be negative, and a cluster holds at most {most} pods"),
+                "correct the number".into(),
+            ),
+            Self::OrdinalsJump => (
+                "ordinals-jump",
+                "the members can't be moved one at a time, as the new ordinals don't adjoin the old or have no count"
+                    .into(),
+                "set replicas, and move ordinals.start by at most that many in one apply".into(),
+            ),
+            Self::PartitionForbidsRestart => (
+                "partition-conflict",
+                "this change has to reach every pod, but the partition holds some back".into(),
+                "finish the canary and remove the partition first".into(),
+            ),
+            Self::ForeignPartition { manager } => (
+                "partition-conflict",
+                format!("{manager} has set a partition that the manifest lacks, and this change would override it"),
+                "put the partition in the manifest, or put partition: 0 there to update every pod".into(),
+            ),
+            Self::ReservedName => {
+                ("reserved-name", "stsplan keeps its own state under this name".into(), "rename the object".into())
+            }
+            Self::BadRecord(cause) => (
+                "unreadable-record",
+                format!("the application's record can't be read: {cause}"),
+                "use the stsplan that wrote it, or delete it and lose what it knew, such as what to prune".into(),
+            ),
+        };
+        Refusal { code, target: target.clone(), field: field.into(), message, remedy }
+    }
+}
+
+pub(crate) enum Wait {
+    PodNotReady(String),
+    PodMissing { is_queued: bool },
+    PodTerminating,
+    PodWarmingUp(i64),
+    ControllerBehind,
+    Terminating(String),
+    NotAdopted,
+    JustCreated,
+    ClaimUnbound,
+    ClaimGrowing { size: Quantity, detail: String },
+    PartitionInTheWay,
+    Wedged,
+    RollingOut(String),
+    JobRunning(String),
+    JobFailed(String),
+    NotServed,
+}
+
+impl Wait {
+    pub fn on(self, target: &ObjectRef) -> Notice {
+        let with =
+            |text: &str, detail: String| if detail.is_empty() { text.into() } else { format!("{text}: {detail}") };
+        let (code, message) = match self {
+            Self::PodNotReady(reason) => ("pod-not-ready", with("not ready", reason)),
+            Self::PodMissing { is_queued: true } => ("pod-missing", "to be created after the pod before it".into()),
+            Self::PodMissing { .. } => {
+                ("pod-missing", "not created yet; if that lasts, the set's Events say why".into())
+            }
+            Self::PodTerminating => ("pod-terminating", "shutting down".into()),
+            Self::PodWarmingUp(seconds) => ("min-ready-seconds", format!("ready, but not yet for {seconds}s")),
+            Self::ControllerBehind => ("controller-behind", "its controller has not seen the latest change".into()),
+            Self::Terminating(finalizers) => ("terminating", with("being deleted", finalizers)),
+            Self::NotAdopted => ("pod-not-adopted", "its owner reference has yet to follow its StatefulSet".into()),
+            Self::JustCreated => ("just-created", "too new for the garbage collector to know all its pods".into()),
+            Self::ClaimUnbound => ("claim-not-bound", "it can grow only once it is bound".into()),
+            Self::ClaimGrowing { size, detail } => ("claim-resizing", with(&format!("growing to {size}"), detail)),
+            Self::PartitionInTheWay => (
+                "partition-order",
+                "not ready, and the partition can't reach it without releasing the ready pods above it".into(),
+            ),
+            Self::Wedged => (
+                "claim-template-order",
+                "not ready, and a new claim template can reach it only after the ready pods below it; \
+                 get it ready with manifests that lack that template"
+                    .into(),
+            ),
+            Self::NotServed => ("crd-not-established", "not served yet".into()),
+            Self::RollingOut(progress) => ("rollout-in-progress", progress),
+            Self::JobRunning(detail) => ("job-running", with("not finished", detail)),
+            Self::JobFailed(reason) => ("job-failed", with("failed", reason)),
+        };
+        Notice { code, target: target.clone(), message }
+    }
+}
+
+pub(crate) enum Warn<'a> {
+    ClaimsStayLarge { template: &'a str, size: &'a Quantity },
+    ClaimsKept { template: &'a str },
+    ClaimNeedsRestart,
+    Outage { members: usize },
+    QuorumReadiness,
+    CanaryUnpinned,
+    StaleConfiguration { users: String },
+    Kept(&'a str),
+    NotPruned,
+    HookSkipped(&'a str),
+    BudgetSpent(&'a ApiError),
+    NewAddress,
+    NoManagedFields,
+}
+
+impl Warn<'_> {
+    pub fn about(self, target: &ObjectRef) -> Notice {
+        let (code, message) = match self {
+            Self::ClaimsStayLarge { template, size } => {
+                ("claims-stay-large", format!("some {template:?} claims are larger than {size}, and stay so"))
+            }
+            Self::ClaimsKept { template } => {
+                ("claims-kept", format!("the {template:?} claims are no longer used; they are kept, with their data"))
+            }
+            Self::ClaimNeedsRestart => {
+                ("claim-needs-restart", "its file system may not grow until the pod that uses it restarts".into())
+            }
+            Self::Outage { members } => (
+                "outage",
+                match members {
+                    1 => "it has one member, so it is down while that restarts".into(),
+                    _ => "it has two members, so it has no majority while one restarts".into(),
+                },
+            ),
+            Self::QuorumReadiness => (
+                "ordered-ready",
+                "OrderedReady starts a pod only when the one before is ready, so if readiness needs a quorum, \
+                 the set can't start from nothing; podManagementPolicy: Parallel can"
+                    .into(),
+            ),
+            Self::CanaryUnpinned => (
+                "canary-unpinned",
+                "a new set knows no old revision, so a pod below the partition that restarts gets the canary's template".into(),
+            ),
+            Self::StaleConfiguration { users } => (
+                "config-without-restart",
+                format!("changes, but the pods of {users} will not restart and may keep the old values"),
+            ),
+            Self::Kept(why) => ("kept", format!("is not deleted, as {why}")),
+            Self::NotPruned => {
+                ("not-pruned", "is not in the manifests; pruning needs --app or a StatefulApp, so it stays".into())
+            }
+            Self::HookSkipped(hook) => ("hook-skipped", format!("is a {hook} hook, and is skipped")),
+            Self::BudgetSpent(error) => ("disruption-budget", format!("no pod can be evicted at present: {error}")),
+            Self::NewAddress => ("new-address", "is replaced, so its load balancer and address may be too".into()),
+            Self::NoManagedFields => (
+                "no-managed-fields",
+                "the state has no managedFields, so removed fields are guessed; save it with --show-managed-fields".into(),
+            ),
+        };
+        Notice { code, target: target.clone(), message }
+    }
+}

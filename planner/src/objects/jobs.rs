@@ -1,0 +1,59 @@
+//! Objects that run to an end.
+
+use serde_json::Value;
+
+use crate::context::Context;
+use crate::json::{Json, digest};
+use crate::notice::{Notice, Wait};
+use crate::object::{JOB, Object, ObjectRef};
+
+/// A Job that vanished sooner could end unseen, and then be run again and again.
+const SHORTEST_TTL: i64 = 60;
+
+pub(crate) enum Outcome {
+    Running(Notice),
+    Succeeded,
+    Failed(Notice),
+}
+
+/// Of a Job or a Pod.
+pub(crate) fn outcome(live: &Object) -> Outcome {
+    let status = live.status();
+    if live.condition("Complete").is_some() || status["phase"] == "Succeeded" {
+        return Outcome::Succeeded;
+    }
+    if let Some(failure) = live.condition("Failed").or((status["phase"] == "Failed").then_some(status)) {
+        let words = [&failure["reason"], &failure["message"]].map(Json::text);
+        let reason = Vec::from_iter(words.into_iter().filter(|text| !text.is_empty())).join(": ");
+        return Outcome::Failed(Wait::JobFailed(reason).on(live.id()));
+    }
+    let failed = status["failed"].int();
+    Outcome::Running(
+        Wait::JobRunning(if failed > 0 { format!("{failed} failed so far") } else { String::new() }).on(live.id()),
+    )
+}
+
+pub(crate) fn keep_long_enough(id: &ObjectRef, manifest: &mut Value) {
+    let path = ["spec", "ttlSecondsAfterFinished"];
+    if id.is(JOB) && manifest.at(&path).as_i64().is_some_and(|ttl| (0..SHORTEST_TTL).contains(&ttl)) {
+        manifest.put(&path, SHORTEST_TTL);
+    }
+}
+
+/// For a live object that matches its manifest.
+pub(super) fn note_completion(manifest: &Object, live: &Object, cx: &mut Context<'_>) {
+    if manifest.id().is(JOB) {
+        let is_complete = matches!(outcome(live), Outcome::Succeeded);
+        cx.record.notes_on(manifest.id()).completed = is_complete.then(|| fingerprint(manifest));
+    }
+}
+
+/// Whether an absent Job has run as this manifest describes it.
+pub(super) fn has_run(manifest: &Object, cx: &mut Context<'_>) -> bool {
+    manifest.id().is(JOB) && cx.record.notes_on(manifest.id()).completed == Some(fingerprint(manifest))
+}
+
+/// Only the template counts, as only a change there runs a Job again that is still present.
+fn fingerprint(manifest: &Object) -> String {
+    digest(&manifest.spec()["template"])
+}

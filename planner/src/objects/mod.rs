@@ -1,0 +1,120 @@
+//! The rules for every kind but StatefulSet.
+
+pub(crate) mod configuration;
+pub(crate) mod hooks;
+pub(crate) mod jobs;
+pub(crate) mod prune;
+pub(crate) mod readiness;
+mod volume_claim;
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::compare::Change;
+use crate::context::Context;
+use crate::notice::{Refuse, Warn};
+use crate::object::{CLAIM, CONFIG_MAP, DAEMON_SET, DEPLOYMENT, JOB, Object, ObjectRef, POD, SECRET, SERVICE};
+use crate::plan::{Action, Step};
+use crate::request::Request;
+use crate::subject::{Subject, foreign_values, rebuilt, remembered};
+use crate::work::{Move, Now, Work};
+
+/// What the survey of one object tells the rules for others.
+#[derive(Default)]
+pub(crate) struct Pending {
+    /// Some object changes by more than being adopted.
+    pub has_changes: bool,
+    /// Some object that a first install would have made is there already.
+    pub is_installed: bool,
+    /// ConfigMaps and Secrets whose data changes.
+    pub configuration: BTreeSet<ObjectRef>,
+    /// Workloads whose pods are replaced.
+    pub restarting: BTreeSet<ObjectRef>,
+}
+
+impl Pending {
+    pub fn note_presence(&mut self, id: &ObjectRef, subject: &Subject) {
+        self.is_installed |= subject.base().is_some() && !id.holds_data();
+    }
+}
+
+/// The write that makes an object match its manifest, if it needs one.
+pub(crate) fn write(manifest: &Object, subject: &Subject, pending: &mut Pending, cx: &mut Context<'_>) -> Option<Move> {
+    let (id, mut body) = (manifest.id(), manifest.json().clone());
+    let Some(live) = &subject.live else {
+        let next = create(manifest, subject, cx)?;
+        pending.has_changes = true;
+        return Some(next);
+    };
+    let growth = if id.is(CLAIM) { volume_claim::check(&mut body, live, cx)? } else { None };
+    let Some(change) = Change::between(&body, live, cx) else {
+        jobs::note_completion(manifest, live, cx);
+        return None;
+    };
+    pending.has_changes |= !change.is_adoption();
+    if id.is_any(&[CONFIG_MAP, SECRET]) && (change.alters(&["data"]) || change.alters(&["binaryData"])) {
+        pending.configuration.insert(id.clone());
+    }
+    let is_recreate = !change.immutable.is_empty();
+    let replaces_pods = (id.is_any(&[DEPLOYMENT, DAEMON_SET]) && (is_recreate || change.alters(&["spec", "template"])))
+        || (id.is(POD) && change.alters(&["spec"]));
+    pending.restarting.extend(replaces_pods.then(|| id.clone()));
+
+    let (action, reason, work) = if is_recreate {
+        subject.keep_intent(cx);
+        let effect = if id.is(JOB) {
+            "; it runs again"
+        } else if replaces_pods {
+            "; all its pods stop first"
+        } else {
+            ""
+        };
+        (
+            Action::Recreate,
+            format!("{} can't change in place{effect}", change.immutable.join(", ")),
+            delete_old(&body, live, cx),
+        )
+    } else if let Some(growth) = growth {
+        (Action::ResizeClaim, growth.clone(), Work::apply(growth, live, body))
+    } else {
+        let reason =
+            format!("{}{}", change.summary(), if replaces_pods { "; its controller replaces its pods" } else { "" });
+        (Action::Update, reason, Work::apply("updated", live, body))
+    };
+    Some(Move { step: Some(Step { replaces_pods, ..step(action, id, reason, &change) }), now: Now::Send(work) })
+}
+
+fn create(manifest: &Object, subject: &Subject, cx: &mut Context<'_>) -> Option<Move> {
+    let id = manifest.id();
+    let (step, body) = match subject.half_replaced() {
+        Some(previous) => {
+            let change = Change::replacement(manifest.json(), previous, cx);
+            (step(Action::Recreate, id, "finish replacing it", &change), rebuilt(manifest.json(), previous))
+        }
+        None if jobs::has_run(manifest, cx) => return None,
+        None => (step(Action::Create, id, "new", &Change::creation(id, manifest.json(), cx)), manifest.json().clone()),
+    };
+    let send = || Now::Send(Work::new("created", [Request::create(id, body)]));
+    Some(Move { step: Some(step), now: subject.terminating.clone().map_or_else(send, Now::wait) })
+}
+
+/// The first write of a recreate.
+fn delete_old(body: &Value, live: &Object, cx: &mut Context<'_>) -> Work {
+    let id = live.id();
+    if id.is(SECRET) && !foreign_values(live, body)["data"].is_null() {
+        cx.refuse(Refuse::ForeignSecretData.at(id, "data"));
+    }
+    if let Some(claim) = prune::owned_claim(live, cx) {
+        cx.refuse(Refuse::OwnsClaim(claim.id()).at(id, ""));
+    }
+    if id.is(SERVICE) && live.spec()["type"] == "LoadBalancer" {
+        cx.warn(Warn::NewAddress.about(id));
+    }
+    let work = Work::new("deleted, to be made anew", [Request::delete(live, prune::propagation(id))]).disruptive();
+    Work { recreating: Some(remembered(live, body)), ..work }
+}
+
+pub(crate) fn step(action: Action, id: &ObjectRef, reason: impl Into<String>, change: &Change) -> Step {
+    Step { unverified: !change.verified, diff: change.diff(), ..Step::new(action, id.clone(), reason) }
+}

@@ -1,0 +1,86 @@
+//! Removing what is no longer wanted.
+
+use std::cmp::Reverse;
+
+use super::hooks::{self, Timing};
+use crate::context::Context;
+use crate::desired::Aim;
+use crate::kinds::{Tier, tier};
+use crate::notice::Warn;
+use crate::object::{CLAIM, DAEMON_SET, DEPLOYMENT, JOB, Object, ObjectRef, POD, SET};
+use crate::plan::{Action, Step};
+use crate::request::{Query, Request};
+use crate::schedule::{Part, Phase, Stage};
+use crate::subject::terminating;
+use crate::work::{Move, Now, Work};
+
+/// Whether a member that has no manifest goes. If it stays, a warning says why.
+pub(crate) fn is_removed(member: &Object, cx: &mut Context<'_>) -> bool {
+    let id = member.id();
+    let is_destroy = matches!(cx.desired.aim, Aim::Destroy { .. });
+    let argo_options = member.annotation("argocd.argoproj.io/sync-options").unwrap_or_default();
+    let is_pinned = member.annotation("helm.sh/resource-policy") == Some("keep")
+        || argo_options.contains(if is_destroy { "Delete=false" } else { "Prune=false" });
+    // A chart may render a hook only on install, though its Secret is needed ever after.
+    let is_lasting_hook = hooks::is_hook(member) && !id.is_any(&[JOB, POD]);
+    let desired = cx.desired;
+    let warning = match desired.aim {
+        Aim::Restart { .. } => return false,
+        _ if cx.desired.skipped.contains_key(id) || (is_lasting_hook && !is_destroy) => return false,
+        _ if is_pinned => Warn::Kept("an annotation says to keep it"),
+        Aim::Destroy { delete_claims: true } if id.is(CLAIM) => return true,
+        _ if id.holds_data() => Warn::Kept("that could delete data; delete it by hand if you mean to"),
+        _ if member.controller().is_some_and(|owner| owner["kind"] != "StatefulApp") && !is_destroy => {
+            Warn::Kept("a controller has taken it over")
+        }
+        _ if !id.is(SET) && owned_claim(member, cx).is_some() => Warn::Kept("a claim that it owns would go with it"),
+        Aim::Converge { prune: false } => Warn::NotPruned,
+        _ => return true,
+    };
+    cx.warn(warning.about(id));
+    false
+}
+
+/// A claim that the garbage collector would delete along with this object.
+pub(super) fn owned_claim<'a>(owner: &Object, cx: &mut Context<'a>) -> Option<&'a Object> {
+    let namespace = &owner.id().namespace;
+    let claims = Query::of(CLAIM, namespace);
+    if !namespace.is_empty() && !cx.observed.answered.contains(&claims) {
+        cx.want(claims.optional());
+    }
+    cx.observed.named(CLAIM, namespace, "").find(|claim| claim.is_owned_by(owner))
+}
+
+/// The reverse of the order of creation.
+pub(crate) fn stage(member: &Object) -> Stage {
+    let tier = tier(member.id());
+    let part = match tier {
+        _ if member.id().is(SET) => Part::RemoveSets,
+        Tier::Workload | Tier::Extension | Tier::Interceptor => Part::RemoveObjects(Reverse(tier)),
+        _ => Part::RemoveRest(Reverse(tier)),
+    };
+    Stage { phase: Phase::Prune, wave: -Timing::main_wave(member).unwrap_or(0), part }
+}
+
+/// A workload is not gone until its pods are.
+pub(crate) fn propagation(id: &ObjectRef) -> &'static str {
+    if id.is_any(&[JOB, DEPLOYMENT, DAEMON_SET]) { "Foreground" } else { "Background" }
+}
+
+pub(crate) fn reason(cx: &Context<'_>) -> &'static str {
+    if matches!(cx.desired.aim, Aim::Destroy { .. }) { "the application is destroyed" } else { "not in the manifests" }
+}
+
+pub(crate) fn delete(live: &Object, cx: &mut Context<'_>) -> Move {
+    let mut step = Step::new(Action::Delete, live.id().clone(), reason(cx));
+    step.unverified = !cx.verify(Request::delete(live, "Background"), None);
+    step.deletes_claims.extend(live.id().is(CLAIM).then(|| live.id().name.clone()));
+    Move { step: Some(step).filter(|_| !live.is_terminating()), now: deletion(live) }
+}
+
+pub(crate) fn deletion(live: &Object) -> Now {
+    match live.is_terminating() {
+        true => Now::wait(terminating(live)),
+        false => Now::Send(Work::new("deleted", [Request::delete(live, propagation(live.id()))])),
+    }
+}

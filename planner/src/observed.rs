@@ -1,0 +1,103 @@
+//! What is known of the cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::Value;
+
+use crate::object::{Kind, Object, ObjectRef};
+use crate::request::{ApiError, Query, Request};
+
+/// The kinds that one API version serves, each with whether it is namespaced.
+pub type Kinds = BTreeMap<String, bool>;
+
+/// A write that the planner wants the server to check.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DryRun {
+    /// The write.
+    pub request: Request,
+    /// Changes whenever the answer might.
+    pub(crate) key: String,
+}
+
+/// The cluster's objects, the time, and the server's answers to the planner's questions.
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    pub(crate) now: i64,
+    pub(crate) cluster: Option<String>,
+    pub(crate) objects: BTreeMap<ObjectRef, Object>,
+    pub(crate) answered: BTreeSet<Query>,
+    pub(crate) kinds: BTreeMap<String, Kinds>,
+    pub(crate) dry_runs: BTreeMap<String, Result<Option<Object>, ApiError>>,
+}
+
+impl Observed {
+    /// Sets the time, by the cluster's clock.
+    pub fn set_time(&mut self, now: SystemTime) {
+        self.now = now.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs().cast_signed());
+    }
+
+    /// Says which cluster this is, by one or more UIDs joined with commas, so that a saved plan fits no other.
+    pub fn set_cluster(&mut self, id: String) {
+        self.cluster = Some(id);
+    }
+
+    /// Says what an API version serves. One that the cluster lacks serves nothing.
+    pub fn set_kinds(&mut self, api_version: &str, kinds: Kinds) {
+        self.kinds.insert(api_version.into(), kinds);
+    }
+
+    /// Adds the result of a list.
+    pub fn answer(&mut self, query: Query, objects: impl IntoIterator<Item = Object>) {
+        self.answered.insert(query);
+        objects.into_iter().for_each(|object| self.insert(object));
+    }
+
+    /// Adds the result of a dry run.
+    pub fn answer_dry_run(&mut self, dry_run: DryRun, result: Result<Value, ApiError>) {
+        self.dry_runs.insert(dry_run.key, result.map(Object::new));
+    }
+
+    /// Adds an object, or replaces it.
+    pub fn insert(&mut self, object: Object) {
+        self.objects.insert(object.id().clone(), object);
+    }
+
+    /// Takes an object out.
+    pub fn remove(&mut self, id: &ObjectRef) {
+        self.objects.remove(id);
+    }
+
+    /// Forgets the objects, so that they are listed again. Discovery and dry runs still hold.
+    pub fn forget_objects(&mut self) {
+        self.objects.clear();
+        self.answered.clear();
+    }
+
+    /// One object.
+    pub fn get(&self, id: &ObjectRef) -> Option<&Object> {
+        self.objects.get(id)
+    }
+
+    /// The objects of a kind in a namespace whose names start with `prefix`, in order of name.
+    pub(crate) fn named(&self, kind: Kind, namespace: &str, prefix: &str) -> impl Iterator<Item = &Object> + use<'_> {
+        let first = ObjectRef::of(kind, namespace, prefix);
+        let within = self.objects.range(first.clone()..).map(|(_, object)| object);
+        within.take_while(move |object| {
+            let id = object.id();
+            id.is(kind) && id.namespace == first.namespace && id.name.starts_with(&first.name)
+        })
+    }
+
+    /// The objects named `<prefix>-<ordinal>`.
+    pub(crate) fn numbered(&self, kind: Kind, namespace: &str, prefix: &str) -> Vec<(u32, &Object)> {
+        let prefix = format!("{prefix}-");
+        let ordinal = |object: &Object| {
+            let digits = &object.id().name[prefix.len()..];
+            let is_canonical = digits == "0" || digits.starts_with(|c| ('1'..='9').contains(&c));
+            digits.parse::<i32>().ok().filter(|_| is_canonical).map(i32::cast_unsigned)
+        };
+        self.named(kind, namespace, &prefix).filter_map(|object| Some((ordinal(object)?, object))).collect()
+    }
+}

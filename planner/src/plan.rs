@@ -1,0 +1,178 @@
+//! The Plan: the whole way to the desired state, as plain data.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::notice::{Notice, Refusal};
+use crate::object::ObjectRef;
+
+pub(crate) const FORMAT_VERSION: u32 = 1;
+
+/// Every step to the desired state, in order. It holds no secret value, and no object to apply.
+///
+/// It serializes to what `plan -o json` prints.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Plan {
+    /// The version of the JSON form.
+    pub format_version: u32,
+    /// The application's name.
+    pub app: String,
+    /// The application's namespace.
+    pub namespace: String,
+    /// The cluster that was observed, if it is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// A digest of the manifests, whatever their order and layout.
+    pub digest: String,
+    /// Under a refusal, only the steps that finish or undo an interrupted one.
+    pub steps: Vec<Step>,
+    /// What can't be done. With any of these, nothing new is written.
+    pub refusals: Vec<Refusal>,
+    /// What has to happen before the plan can go on, or count as done.
+    pub waiting_on: Vec<Notice>,
+    /// What a reviewer should know.
+    pub warnings: Vec<Notice>,
+}
+
+impl Plan {
+    /// The StatefulSet pods that are restarted for certain.
+    pub fn restarts(&self) -> BTreeSet<&ObjectRef> {
+        self.steps.iter().filter(|step| step.action == Action::Bounce).map(|step| &step.target).collect()
+    }
+
+    /// The claims that are deleted, directly or by cascade.
+    pub fn deleted_claims(&self) -> BTreeSet<ObjectRef> {
+        self.steps.iter().flat_map(Step::deleted_claims).collect()
+    }
+}
+
+/// What a step does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Action {
+    /// Write a new object.
+    Create,
+    /// Write to an object.
+    Update,
+    /// Add members to a StatefulSet.
+    ScaleUp,
+    /// Remove one member from a StatefulSet.
+    ScaleDown,
+    /// Evict one pod, and wait for its replacement.
+    Bounce,
+    /// Grow one claim.
+    ResizeClaim,
+    /// Replace an object whose immutable fields change. A StatefulSet's pods keep running.
+    Recreate,
+    /// Remove one object.
+    Delete,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::ScaleUp => "scale-up",
+            Self::ScaleDown => "scale-down",
+            Self::Bounce => "bounce",
+            Self::ResizeClaim => "resize-claim",
+            Self::Recreate => "recreate",
+            Self::Delete => "delete",
+        })
+    }
+}
+
+/// One thing to do to one object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Step {
+    /// Counts from 1.
+    pub id: usize,
+    /// What to do.
+    pub action: Action,
+    /// What to do it to.
+    pub target: ObjectRef,
+    /// The steps that end before this one starts.
+    pub after: Vec<usize>,
+    /// Why.
+    pub reason: String,
+    /// What has to hold when the step starts.
+    #[serde(default, skip_deserializing)]
+    pub preconditions: &'static [&'static str],
+    /// What ends the step.
+    #[serde(default, skip_deserializing)]
+    pub until: &'static str,
+    /// The pod that a scale-down removes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+    /// Pods in the target's namespace that need a restart only in a case that can't be told beforehand.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub may_restart: Vec<String>,
+    /// Whether the workload's own controller replaces its pods, by its own strategy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replaces_pods: bool,
+    /// Claims in the target's namespace that this step deletes, with their data.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deletes_claims: Vec<String>,
+    /// Whether the server has not checked the write.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unverified: bool,
+    /// A unified diff of the object, with secret values masked.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub diff: String,
+}
+
+impl Step {
+    pub(crate) fn new(action: Action, target: ObjectRef, reason: impl Into<String>) -> Self {
+        const UNCHANGED: &str = "the object is as observed";
+        const CALM: &str = "no other member is being replaced or removed";
+        const BUDGET: &str = "the disruption budget allows it, or the member is not ready anyway";
+        let (preconditions, until): (&[&str], _) = match action {
+            Action::Create => (&["the object is absent"], "the object is stored"),
+            Action::Update | Action::ScaleUp => (&[UNCHANGED], "the change is stored"),
+            Action::ScaleDown => (&[UNCHANGED, CALM, BUDGET], "the member's pod is gone"),
+            Action::Bounce => (&["the pod has the observed UID", CALM, BUDGET], "its replacement is available"),
+            Action::ResizeClaim => (&[UNCHANGED, "the claim is bound"], "the volume has grown, or awaits its pod"),
+            Action::Recreate => (&[UNCHANGED, "no claim would go with it"], "the new object is stored"),
+            Action::Delete => (&[UNCHANGED], "the object is gone"),
+        };
+        Self {
+            id: 0,
+            action,
+            target,
+            after: Vec::new(),
+            reason: reason.into(),
+            preconditions,
+            until,
+            member: None,
+            may_restart: Vec::new(),
+            replaces_pods: false,
+            deletes_claims: Vec::new(),
+            unverified: false,
+            diff: String::new(),
+        }
+    }
+
+    pub(crate) fn deleted_claims(&self) -> impl Iterator<Item = ObjectRef> {
+        self.deletes_claims.iter().map(|name| ObjectRef::of(crate::object::CLAIM, &self.target.namespace, name))
+    }
+
+    pub(crate) fn possible_restarts(&self) -> impl Iterator<Item = ObjectRef> {
+        self.may_restart.iter().map(|name| ObjectRef::of(crate::object::POD, &self.target.namespace, name))
+    }
+}
+
+/// Such as `bounce Pod/web-2`.
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.action, self.target)?;
+        self.member.iter().try_for_each(|member| write!(f, " ({member})"))
+    }
+}

@@ -1,0 +1,122 @@
+//! The application's record: its inventory and its unfinished intents, in one ConfigMap.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::app::App;
+use crate::json::Json;
+use crate::object::{Object, ObjectRef};
+use crate::observed::Observed;
+use crate::request::{Request, Verb};
+
+const FORMAT_VERSION: i64 = 1;
+pub(crate) const RECORD_LABEL: &str = "stsplan.dev/record";
+pub(crate) const RECORD_KEY: &str = "record.json";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Record {
+    /// Rises before each disruption. An executor that acts on an old observation then fails to swap the record.
+    pub serial: u64,
+    /// Written ahead of the objects. Only what is here, and still carries our label, is ever pruned.
+    pub inventory: BTreeSet<ObjectRef>,
+    /// The object that is being replaced, as it was. Of anything but a StatefulSet, only what others own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recreating: Option<Value>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub notes: BTreeMap<String, Notes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Release>,
+}
+
+/// What has to be remembered about one object.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Notes {
+    /// The digest of a Job's manifest that has run to completion, so that its removal doesn't run it again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completed: Option<String>,
+    /// For each claim template, the sizes that we grew it from. Going back to one is a rollback, not a shrink.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub grown_from: BTreeMap<String, BTreeSet<String>>,
+    /// The UIDs of pods that `restart` has yet to replace.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub restart: BTreeSet<String>,
+    /// Pods that were made by an earlier set of another shape.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<Inherited>,
+    /// For each claim that waits for a restart, the UID of the pod that was using it. Its successor is left alone.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub resizing: BTreeMap<String, String>,
+}
+
+/// What a set gives its pods without it being part of their revision.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Shape {
+    pub service_name: String,
+    pub claim_templates: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Inherited {
+    pub shape: Shape,
+    pub pods: BTreeSet<String>,
+}
+
+/// One install or upgrade, for manifests that have hooks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Release {
+    pub number: u64,
+    pub install: bool,
+    pub finished: bool,
+    pub manifests_digest: String,
+    pub hooks_digest: String,
+    pub hooks_done: BTreeSet<String>,
+}
+
+impl Record {
+    /// The error says why the ConfigMap in the record's place can't be used.
+    pub fn read(app: &App, observed: &Observed) -> Result<Option<Self>, String> {
+        let Some(stored) = observed.get(&app.record()) else { return Ok(None) };
+        let text = stored.json()["data"][RECORD_KEY].text();
+        let value: Value =
+            serde_json::from_str(text).map_err(|_| format!("its {RECORD_KEY} is missing or not JSON"))?;
+        match value["formatVersion"].int() {
+            FORMAT_VERSION => serde_json::from_value(value).map_err(|_| "it has been edited, and is not valid".into()),
+            other => Err(format!("it has format version {other}, and this stsplan reads version {FORMAT_VERSION}")),
+        }
+    }
+
+    pub fn notes_on(&mut self, id: &ObjectRef) -> &mut Notes {
+        self.notes.entry(id.key()).or_default()
+    }
+
+    /// Drops the notes that are empty, or are about objects that are gone.
+    pub fn tidy(&mut self) {
+        let members: BTreeSet<String> = self.inventory.iter().map(ObjectRef::key).collect();
+        self.notes.retain(|key, notes| members.contains(key) && *notes != Notes::default());
+    }
+
+    /// The object that is being replaced.
+    pub fn previous(&self) -> Option<Object> {
+        Object::new(self.recreating.clone()?)
+    }
+
+    /// A compare-and-swap against the record as it was observed.
+    pub fn write(&self, app: &App, observed: &Observed) -> Request {
+        let mut value = json!(self);
+        value.put(&["formatVersion"], FORMAT_VERSION);
+        let data = json!({RECORD_KEY: value.to_string()});
+        if let Some(stored) = observed.get(&app.record()) {
+            return Request::patch(stored, json!({"data": data}));
+        }
+        let mut body = app.record().skeleton();
+        body.put(&["metadata", "labels", RECORD_LABEL], app.name());
+        body.put(&["data"], data);
+        Request::new(Verb::Create, app.record(), body)
+    }
+}

@@ -1,0 +1,218 @@
+//! The order of the work, and its two readings: what is ready now, and the whole way there.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::kinds::Tier;
+use crate::notice::Notice;
+use crate::plan::{Action, Step};
+use crate::record::Record;
+use crate::sets::{Outage, Rule, Set};
+use crate::work::{Move, Now, Operation, Work};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    /// Finishes a recreate that is under way.
+    Resume,
+    Foundation,
+    PreHooks,
+    Main,
+    /// As in helm, these don't wait for readiness: some sets turn ready only after such a hook.
+    PostHooks,
+    Settle,
+    SettledHooks,
+    Prune,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Part {
+    Write(Tier),
+    Repair,
+    Shrink,
+    Roll,
+    Hook,
+    Await,
+    Cleanup,
+    RemoveObjects(Reverse<Tier>),
+    RemoveSets,
+    RemoveRest(Reverse<Tier>),
+    Finish,
+}
+
+/// A stage starts when all before it have ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stage {
+    pub phase: Phase,
+    pub wave: i64,
+    pub part: Part,
+}
+
+impl Stage {
+    pub const RESUME: Self = Self { phase: Phase::Resume, wave: 0, part: Part::Finish };
+
+    pub fn at(self, part: Part) -> Self {
+        Self { part, ..self }
+    }
+
+    /// Whether each task waits for the one before it to end.
+    fn is_serial(self) -> bool {
+        matches!(self.part, Part::Roll | Part::Hook | Part::RemoveSets)
+    }
+
+    /// Whether its steps go one at a time, though one that is held up lets the next pass.
+    fn is_one_at_a_time(self) -> bool {
+        self.is_serial() || matches!(self.part, Part::Repair | Part::Shrink)
+    }
+}
+
+enum Task {
+    Once(Box<Move>),
+    Set(usize, Rule),
+}
+
+#[derive(Default)]
+pub(crate) struct Schedule {
+    stages: BTreeMap<Stage, Vec<Task>>,
+    sets: Vec<Set>,
+}
+
+/// The first stage that has not ended.
+#[derive(Default)]
+pub(crate) struct Frontier {
+    pub operations: Vec<Operation>,
+    pub waits: Vec<Notice>,
+    pub failures: Vec<Notice>,
+    has_disruption: bool,
+}
+
+/// Past this many steps to wait for, a stage's first step stands in for them, so that a plan's size stays linear.
+const MOST_PREDECESSORS: usize = 32;
+
+impl Schedule {
+    pub fn add(&mut self, stage: Stage, next: impl Into<Option<Move>>) {
+        if let Some(next) = next.into() {
+            self.stages.entry(stage).or_default().push(Task::Once(Box::new(next)));
+        }
+    }
+
+    pub fn add_set(&mut self, set: Set, rules: impl IntoIterator<Item = (Stage, Rule)>) {
+        for (stage, rule) in rules {
+            self.stages.entry(stage).or_default().push(Task::Set(self.sets.len(), rule));
+        }
+        self.sets.push(set);
+    }
+
+    /// The members that are not available, in all sets.
+    pub fn outages(&self) -> Vec<Outage> {
+        self.sets.iter().flat_map(Set::outages).collect()
+    }
+
+    /// What can be done now. `record` gets what has to be stored before that.
+    pub fn frontier(&self, record: &mut Record) -> Frontier {
+        let outages = self.outages();
+        let mut frontier = Frontier::default();
+        for (stage, tasks) in &self.stages {
+            let mut has_ended = true;
+            for task in tasks {
+                if !has_ended && stage.is_serial() {
+                    break;
+                }
+                match task {
+                    Task::Once(next) => has_ended &= frontier.take(next, record),
+                    Task::Set(index, rule) => {
+                        let set = &self.sets[*index];
+                        for act in set.acts(*rule) {
+                            let next = Move { step: set.describe(act), now: set.perform(act, &outages) };
+                            has_ended &= frontier.take(&next, record);
+                        }
+                    }
+                }
+            }
+            if !has_ended {
+                break;
+            }
+        }
+        frontier.waits.sort();
+        frontier.waits.dedup();
+        frontier
+    }
+
+    /// Plays the same rules to their end, taking each step to succeed and each wait to pass.
+    pub fn forecast(mut self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        let mut barrier = Vec::new();
+        for (stage, tasks) in self.stages {
+            let first = steps.len() + 1;
+            let mut tails: Vec<usize> = Vec::new();
+            for task in tasks {
+                let mut last = if stage.is_one_at_a_time() { std::mem::take(&mut tails) } else { Vec::new() };
+                let mut add = |batch: Vec<Step>| {
+                    let start = steps.len() + 1;
+                    for (id, step) in (start..).zip(batch) {
+                        let after = match &last[..] {
+                            [] if barrier.len() > MOST_PREDECESSORS && id > first => vec![first],
+                            [] => barrier.clone(),
+                            _ => last.clone(),
+                        };
+                        steps.push(Step { id, after, ..step });
+                    }
+                    if steps.len() >= start {
+                        last = (start..=steps.len()).collect();
+                    }
+                };
+                match task {
+                    Task::Once(next) => add(next.step.into_iter().collect()),
+                    Task::Set(index, rule) => self.sets[index].play(rule, &mut add),
+                }
+                tails.append(&mut last);
+            }
+            if !tails.is_empty() {
+                barrier = tails;
+            }
+        }
+        steps
+    }
+}
+
+impl Frontier {
+    /// Returns whether the task has ended.
+    fn take(&mut self, next: &Move, record: &mut Record) -> bool {
+        match &next.now {
+            Now::Send(work) => self.send(next.step.as_ref(), work, record),
+            Now::Wait(notices) => self.waits.extend_from_slice(notices),
+            Now::Fail(notice, mark) => {
+                self.failures.push(notice.clone());
+                record.release.iter_mut().for_each(|release| release.hooks_done.extend(mark.clone()));
+            }
+            Now::Mark(mark) => record.release.iter_mut().for_each(|release| release.hooks_done.extend([mark.clone()])),
+            Now::FinishRelease => record.release.iter_mut().for_each(|release| {
+                release.finished = true;
+                release.hooks_done.clear();
+            }),
+        }
+        matches!(next.now, Now::Mark(_) | Now::FinishRelease)
+    }
+
+    fn send(&mut self, step: Option<&Step>, work: &Work, record: &mut Record) {
+        if let Some(old) = &work.recreating {
+            // The record holds one old object at a time, which keeps it far below a ConfigMap's size limit.
+            let is_other = |recorded: &serde_json::Value| recorded["metadata"]["uid"] != old["metadata"]["uid"];
+            if record.recreating.as_ref().is_some_and(is_other) || (work.disruptive && self.has_disruption) {
+                return;
+            }
+            record.recreating = Some(old.clone());
+        }
+        if work.disruptive {
+            if std::mem::replace(&mut self.has_disruption, true) {
+                return;
+            }
+            record.serial = record.serial.wrapping_add(1);
+        }
+        let Work { summary, requests, fallback, .. } = work;
+        let (summary, requests, fallback) = (summary.clone(), requests.clone(), fallback.clone());
+        // Work with no step of its own ends one that has been taken, such as a scale-down that the controller is stuck on.
+        let ending = || Some(Step::new(Action::Update, requests.first()?.target.clone(), &*summary));
+        let Some(step) = step.cloned().or_else(ending) else { return };
+        self.operations.push(Operation { step, summary, requests, fallback });
+    }
+}

@@ -1,0 +1,241 @@
+//! The rules for a StatefulSet.
+//!
+//! [`Set::acts`] says what comes next, and is the only place that does. [`Set::perform`] turns an act into writes, or
+//! into a wait if a gate holds it. [`Set::play`] instead takes each act to succeed, which yields the rest of the plan.
+
+mod checks;
+mod claims;
+mod gates;
+mod member;
+mod recreate;
+mod removal;
+mod rollout;
+mod scaling;
+mod spec;
+mod survey;
+mod writes;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use self::claims::Claim;
+pub(crate) use self::gates::Outage;
+use self::member::Member;
+use self::removal::Removal;
+use self::spec::{Spec, Strategy};
+use self::writes::Write;
+use crate::notice::Wait;
+use crate::object::{Object, ObjectRef, POD};
+use crate::plan::Step;
+use crate::subject::Subject;
+use crate::work::Now;
+
+pub(crate) enum Goal {
+    Match(Object),
+    /// Leave the set's spec alone.
+    Keep,
+    Remove,
+}
+
+/// A part of a set's work. Every set of a wave ends one before any starts the next.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rule {
+    /// Make the new set of a recreate that has deleted the old one.
+    Resume,
+    /// All that disrupts nothing: grow claims, write the spec, add members.
+    Prepare,
+    /// Replace outdated pods that are not ready.
+    Repair,
+    Shrink,
+    Roll,
+    Await,
+    Remove,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Act {
+    /// The claim at this index.
+    Grow(usize),
+    Write,
+    /// Stop the controller from rolling pods on its own.
+    Hold,
+    Restore,
+    ScaleUp,
+    /// The member that leaves.
+    ScaleDown(u32),
+    Bounce(u32),
+    KeepClaims,
+    DeleteClaim(usize),
+    Delete,
+    AwaitController,
+    AwaitDeparture,
+    AwaitMembers,
+}
+
+pub(crate) struct Set {
+    id: ObjectRef,
+    goal: Goal,
+    subject: Subject,
+    /// The time, in seconds since the epoch.
+    time: i64,
+    now: Spec,
+    wanted: Spec,
+    write: Option<Write>,
+    /// The diff of the update strategy, for the step that sets it.
+    strategy_diff: String,
+    removal: Removal,
+    /// Whether the server has checked the manifest's own replicas and strategy.
+    is_verified: bool,
+    is_synced: bool,
+    is_settled: bool,
+    members: BTreeMap<u32, Member>,
+    claims: Vec<Claim>,
+    /// Every claim that names the set as an owner, whether or not a template still makes it.
+    owned_claims: Vec<Object>,
+
+    // Indexes, which keep each step of a forecast from looking at every member.
+    /// Pods that are no longer members, and have yet to go.
+    leaving: BTreeSet<u32>,
+    outdated: BTreeSet<u32>,
+    /// Outdated and not ready.
+    sick: BTreeSet<u32>,
+    /// Outdated in a way that the controller would act on.
+    old_revision: BTreeSet<u32>,
+    /// Made before a claim template was added. The controller fails at the lowest of these, and does nothing above it.
+    lacking_claims: BTreeSet<u32>,
+    /// Indexes into `claims`.
+    growing: BTreeSet<usize>,
+}
+
+impl Set {
+    /// The next acts of a rule, which can go side by side. None means that the rule is done.
+    pub fn acts(&self, rule: Rule) -> Vec<Act> {
+        let unsynced = (!self.is_synced).then_some(Act::AwaitController);
+        let next = match rule {
+            Rule::Resume => self.resumption(),
+            Rule::Prepare => {
+                let growths = self.growths(Claim::holds_up_the_roll);
+                if !growths.is_empty() {
+                    return growths;
+                }
+                self.write.as_ref().map(|_| Act::Write).or_else(|| self.hold()).or_else(|| self.scale_up())
+            }
+            Rule::Repair => unsynced.or_else(|| self.repair()),
+            Rule::Shrink => self.scale_down(),
+            // A set that waits for a new claim template can be scaled only once it has rolled.
+            Rule::Roll => (unsynced.or_else(|| self.bounce()))
+                .or_else(|| self.scale_up())
+                .or_else(|| self.scale_down())
+                .or_else(|| self.restore()),
+            Rule::Await => {
+                let members = unsynced.or((!self.is_settled).then_some(Act::AwaitMembers));
+                return self.growths(|_| true).into_iter().chain(members).collect();
+            }
+            Rule::Remove => return self.removal_acts(),
+        };
+        next.into_iter().collect()
+    }
+
+    /// `None` for an act that only waits.
+    pub fn describe(&self, act: Act) -> Option<Step> {
+        match act {
+            Act::Grow(claim) => self.describe_growth(claim),
+            Act::Write => self.describe_write(),
+            Act::Hold => Some(self.describe_hold()),
+            Act::Restore => Some(self.describe_restore()),
+            Act::ScaleUp => Some(self.describe_scale_up()),
+            Act::ScaleDown(ordinal) => Some(self.describe_scale_down(ordinal)),
+            Act::Bounce(ordinal) => Some(self.describe_bounce(ordinal)),
+            Act::KeepClaims | Act::DeleteClaim(_) | Act::Delete => self.describe_removal(act),
+            Act::AwaitController | Act::AwaitDeparture | Act::AwaitMembers => None,
+        }
+    }
+
+    /// `outages` are those of the whole application.
+    pub fn perform(&self, act: Act, outages: &[Outage]) -> Now {
+        let Some(live) = &self.subject.live else {
+            return match (act, &self.subject.terminating) {
+                (Act::Grow(claim), _) => self.grow(claim),
+                (_, Some(terminating)) => Now::wait(terminating.clone()),
+                _ => self.create(),
+            };
+        };
+        match act {
+            Act::Grow(claim) => self.grow(claim),
+            Act::Write => self.write(live),
+            Act::Hold => self.apply("hold the roll", live, self.now.members.clone(), self.holding_strategy()),
+            Act::Restore => self.perform_restore(live),
+            Act::ScaleUp => self.perform_scale_up(live),
+            Act::ScaleDown(ordinal) => self.perform_scale_down(live, ordinal, outages),
+            Act::Bounce(ordinal) => self.perform_bounce(live, ordinal, outages),
+            Act::KeepClaims | Act::DeleteClaim(_) | Act::Delete => self.perform_removal(live, act),
+            Act::AwaitController => Now::wait(Wait::ControllerBehind.on(&self.id)),
+            Act::AwaitDeparture => self.see_off(outages),
+            Act::AwaitMembers => Now::Wait(gates::notices(&self.outages())),
+        }
+    }
+
+    /// Runs a rule to its end on the set's own state, and hands over each batch of steps.
+    pub fn play(&mut self, rule: Rule, mut emit: impl FnMut(Vec<Step>)) {
+        loop {
+            let acts = self.acts(rule);
+            if acts.is_empty() {
+                return;
+            }
+            emit(acts.iter().filter_map(|act| self.describe(*act)).collect());
+            acts.into_iter().for_each(|act| self.assume(act));
+        }
+    }
+
+    fn assume(&mut self, act: Act) {
+        match act {
+            Act::Grow(claim) => drop(self.growing.remove(&claim)),
+            Act::Write => self.assume_written(),
+            Act::Hold => self.now.strategy = self.holding_strategy(),
+            Act::Restore => self.now.strategy = self.wanted.strategy,
+            Act::ScaleUp => self.now.members = self.widened(),
+            Act::ScaleDown(ordinal) => {
+                self.now.members = self.narrowed(ordinal);
+                self.forget(ordinal);
+            }
+            Act::Bounce(ordinal) => {
+                self.now.strategy = self.released(ordinal).unwrap_or(self.now.strategy);
+                self.forget(ordinal);
+            }
+            Act::KeepClaims | Act::DeleteClaim(_) | Act::Delete => self.removal.assume(act),
+            Act::AwaitController => self.is_synced = true,
+            Act::AwaitDeparture => self.leaving.clear(),
+            Act::AwaitMembers => self.is_settled = true,
+        }
+    }
+
+    fn forget(&mut self, ordinal: u32) {
+        for index in [&mut self.outdated, &mut self.sick, &mut self.old_revision, &mut self.lacking_claims] {
+            index.remove(&ordinal);
+        }
+    }
+
+    fn pod_name(&self, ordinal: u32) -> String {
+        format!("{}-{ordinal}", self.id.name)
+    }
+
+    fn pod_id(&self, ordinal: u32) -> ObjectRef {
+        ObjectRef::of(POD, &self.id.namespace, self.pod_name(ordinal))
+    }
+
+    /// A set with a partition of its own is rolled by stepping that down, as OnDelete would not protect the pods below.
+    fn is_partitioned(&self) -> bool {
+        self.wanted.strategy.partition() > 0
+    }
+
+    fn is_wedged(&self) -> bool {
+        !self.lacking_claims.is_empty()
+    }
+
+    /// The strategy under which the controller replaces no pod.
+    fn holding_strategy(&self) -> Strategy {
+        match self.wanted.strategy.partition() {
+            0 => Strategy::OnDelete,
+            own => Strategy::Rolling { partition: own.max(self.now.replicas()) },
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Replacing outdated pods, in our own order.
+
+use super::gates::{self, Outage};
+use super::member::{Health, Member};
+use super::spec::Strategy;
+use super::{Act, Goal, Set};
+use crate::notice::Wait;
+use crate::object::Object;
+use crate::plan::{Action, Step};
+use crate::request::Request;
+use crate::work::{Now, Work};
+
+impl Set {
+    /// Whether the controller is free to replace pods that we have not released to it.
+    pub(super) fn hold(&self) -> Option<Act> {
+        let is_loose = match (self.is_partitioned(), self.now.strategy) {
+            (false, Strategy::OnDelete) => false,
+            (false, Strategy::Rolling { .. }) | (true, Strategy::OnDelete) => !self.old_revision.is_empty(),
+            (true, Strategy::Rolling { .. }) => self.old_revision.range(self.now.first_released()..).nth(1).is_some(),
+        };
+        is_loose.then_some(Act::Hold)
+    }
+
+    /// The lowest first: under OrderedReady the controller makes no pod above one that is not ready.
+    pub(super) fn repair(&self) -> Option<Act> {
+        let ordinal = match self.lacking_claims.first() {
+            Some(lowest) => self.sick.range(..=lowest).next(),
+            None => self.sick.range(self.wanted.members.clone()).next(),
+        };
+        ordinal.copied().map(Act::Bounce)
+    }
+
+    pub(super) fn bounce(&self) -> Option<Act> {
+        let staying = || self.outdated.range(self.wanted.members.clone()).next_back();
+        self.lacking_claims.first().or_else(staying).copied().map(Act::Bounce)
+    }
+
+    pub(super) fn restore(&self) -> Option<Act> {
+        (matches!(self.goal, Goal::Match(_)) && self.now.strategy != self.wanted.strategy).then_some(Act::Restore)
+    }
+
+    /// The partition that releases this pod and no other outdated one, if that is how it has to be replaced.
+    pub(super) fn released(&self, ordinal: u32) -> Option<Strategy> {
+        let is_next = self.old_revision.last() == Some(&ordinal) && ordinal < self.now.first_released();
+        (self.is_partitioned() && is_next).then(|| Strategy::Rolling { partition: ordinal - self.now.members.start })
+    }
+
+    /// Whether the controller is about to replace this pod.
+    pub(super) fn is_released(&self, ordinal: u32) -> bool {
+        let is_rolling = self.write.is_none() && self.now.strategy != Strategy::OnDelete;
+        is_rolling
+            && self.is_partitioned()
+            && self.old_revision.contains(&ordinal)
+            && ordinal >= self.now.first_released()
+    }
+
+    pub(super) fn describe_bounce(&self, ordinal: u32) -> Step {
+        let member = self.members.get(&ordinal);
+        let cause = member.and_then(|member| member.stale).map_or("outdated", |stale| stale.reason());
+        let turn = match self.now.replicas() {
+            _ if self.sick.contains(&ordinal) => "not ready, so it goes first".into(),
+            1 => "the only member".into(),
+            count => format!("each once all {count} are ready"),
+        };
+        Step::new(Action::Bounce, self.pod_id(ordinal), format!("{cause}; {turn}"))
+    }
+
+    pub(super) fn perform_bounce(&self, live: &Object, ordinal: u32, outages: &[Outage]) -> Now {
+        let behind = || Now::wait(Wait::ControllerBehind.on(&self.id));
+        let Some(member) = self.members.get(&ordinal) else { return behind() };
+        if self.is_released(ordinal) && member.health.is_ready() {
+            return Now::Wait(gates::notices(&self.outages()));
+        }
+        if let Some(waits) = self.gate(gates::BOUNCE, ordinal, outages) {
+            return Now::Wait(waits);
+        }
+        if let Some(strategy) = self.released(ordinal) {
+            // The controller deletes the pod without asking its PodDisruptionBudget, so we ask in its stead.
+            let ask = (member.health != Health::Down).then(|| Request::evict(&member.pod, false).rehearsed());
+            let mut work =
+                Work::apply("released to the controller", live, self.body(self.now.members.clone(), strategy));
+            work.requests.splice(..0, ask);
+            return Now::Send(work.disruptive());
+        }
+        let would_come_back_old = self.old_revision.contains(&ordinal)
+            && ordinal < self.now.first_released()
+            && live.status()["currentRevision"] != live.status()["updateRevision"];
+        if would_come_back_old {
+            return Now::wait(Wait::PartitionInTheWay.on(member.pod.id()));
+        }
+        Now::Send(eviction(member))
+    }
+
+    pub(super) fn describe_hold(&self) -> Step {
+        Step::new(Action::Update, self.id.clone(), "some pods are outdated; hold its own roll")
+    }
+
+    pub(super) fn describe_restore(&self) -> Step {
+        let reason = match self.wanted.strategy {
+            Strategy::OnDelete => "set OnDelete".into(),
+            Strategy::Rolling { partition: 0 } => "restore RollingUpdate".into(),
+            Strategy::Rolling { partition } => format!("restore partition {partition}"),
+        };
+        let step = Step::new(Action::Update, self.id.clone(), reason);
+        Step { unverified: !self.is_verified, diff: self.strategy_diff.clone(), ..step }
+    }
+
+    pub(super) fn perform_restore(&self, live: &Object) -> Now {
+        // A pod that is missing now could come back outdated, and the controller would then roll it unwatched.
+        let holds_more =
+            self.wanted.strategy == Strategy::OnDelete || self.wanted.first_released() > self.now.first_released();
+        if !self.is_settled && !holds_more {
+            return Now::Wait(gates::notices(&self.outages()));
+        }
+        self.apply("strategy restored", live, self.now.members.clone(), self.wanted.strategy)
+    }
+}
+
+/// A pod that is taken for sick is taken only while it is exactly as observed, as it may have recovered since.
+fn eviction(member: &Member) -> Work {
+    let work = Work::new("evicted", [Request::evict(&member.pod, member.health.is_sick())]).disruptive();
+    // Otherwise a broken pod's own budget would block its repair.
+    let fallback = (member.health == Health::Down).then(|| Request::delete(&member.pod, "Background"));
+    Work { fallback, ..work }
+}

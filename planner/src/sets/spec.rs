@@ -1,0 +1,91 @@
+//! The parts of a StatefulSet's spec that the rules read.
+
+use std::ops::Range;
+
+use serde_json::{Value, json};
+
+use crate::json::Json;
+use crate::record::Shape;
+use crate::volumes::Volume;
+
+/// Kubernetes' own limit on the pods of a cluster.
+pub(super) const MOST_MEMBERS: u32 = 150_000;
+pub(super) const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Strategy {
+    OnDelete,
+    /// The controller replaces outdated pods, but for the first `partition` members.
+    Rolling {
+        partition: u32,
+    },
+}
+
+impl Strategy {
+    pub fn to_json(self) -> Value {
+        match self {
+            Self::OnDelete => json!({"type": "OnDelete"}),
+            Self::Rolling { partition } => json!({"type": "RollingUpdate", "rollingUpdate": {"partition": partition}}),
+        }
+    }
+
+    pub fn partition(self) -> u32 {
+        match self {
+            Self::OnDelete => 0,
+            Self::Rolling { partition } => partition,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Spec {
+    /// The members' ordinals.
+    pub members: Range<u32>,
+    /// OrderedReady: the controller goes no further than the first member that is not available.
+    pub ordered: bool,
+    pub min_ready_seconds: i64,
+    pub strategy: Strategy,
+    pub strategy_json: Value,
+    pub templates: Vec<Volume>,
+    pub service_name: String,
+    pub deletes_claims_with_set: bool,
+    pub deletes_claims_with_member: bool,
+}
+
+impl Spec {
+    pub fn parse(set: &Value) -> Self {
+        let spec = &set["spec"];
+        let number = |value: &Value, most: u32| u32::try_from(value.int().clamp(0, most.into())).unwrap_or_default();
+        let start = number(&spec["ordinals"]["start"], i32::MAX.cast_unsigned());
+        let replicas = if spec["replicas"].is_null() { 1 } else { number(&spec["replicas"], MOST_MEMBERS) };
+        let strategy = &spec["updateStrategy"];
+        Self {
+            members: start..start + replicas,
+            ordered: spec["podManagementPolicy"] != "Parallel",
+            min_ready_seconds: number(&spec["minReadySeconds"], u32::MAX).into(),
+            strategy: match strategy["type"].text() {
+                "OnDelete" => Strategy::OnDelete,
+                _ => Strategy::Rolling { partition: number(&strategy["rollingUpdate"]["partition"], MOST_MEMBERS) },
+            },
+            strategy_json: strategy.clone(),
+            templates: spec["volumeClaimTemplates"].items().iter().map(Volume::parse).collect(),
+            service_name: spec["serviceName"].text().into(),
+            deletes_claims_with_set: spec[RETENTION]["whenDeleted"] == "Delete",
+            deletes_claims_with_member: spec[RETENTION]["whenScaled"] == "Delete",
+        }
+    }
+
+    pub fn replicas(&self) -> u32 {
+        self.members.end - self.members.start
+    }
+
+    /// The lowest ordinal that the partition does not hold back.
+    pub fn first_released(&self) -> u32 {
+        self.members.start + self.strategy.partition()
+    }
+
+    pub fn shape(&self) -> Shape {
+        let claim_templates = self.templates.iter().map(|template| template.name.clone()).collect();
+        Shape { service_name: self.service_name.clone(), claim_templates }
+    }
+}

@@ -1,0 +1,196 @@
+//! Reads one set, its pods and its claims into the state that the rules work on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::member::{Health, Member, REVISION_LABEL, Staleness};
+use super::spec::Spec;
+use super::{Goal, Set};
+use crate::compare::{Ownership, Place, canonical};
+use crate::context::Context;
+use crate::desired::Aim;
+use crate::json::Json;
+use crate::object::{CLAIM, Object, ObjectRef, POD, REVISION, content, selects};
+use crate::objects::Pending;
+use crate::record::{Inherited, Notes, Shape};
+use crate::request::Query;
+use crate::subject::Subject;
+
+impl Set {
+    pub fn survey(id: &ObjectRef, goal: Goal, subject: Subject, cx: &mut Context<'_>) -> Self {
+        let base = subject.base().cloned();
+        // What the set will be, with what others have set and the manifest leaves alone.
+        let outcome = match (&goal, &base) {
+            (Goal::Match(manifest), Some(base)) => {
+                Ownership::for_applying(manifest.json(), base).predict(manifest.json(), base)
+            }
+            (Goal::Match(manifest), None) => manifest.json().clone(),
+            (_, base) => base.as_ref().map(|base| content(base.json())).unwrap_or_default(),
+        };
+        let pods = pods_of(id, &subject, &outcome, cx);
+        let mut wanted = Spec::parse(&outcome);
+        let mut now = base.as_ref().map_or_else(|| wanted.clone(), |base| Spec::parse(base.json()));
+        if let (None, Some(first), Some(last)) = (&base, pods.keys().next(), pods.keys().last()) {
+            // Pods that an earlier set left running are adopted first, and then leave one at a time like any others.
+            now.members = now.members.start.min(*first)..now.members.end.max(last + 1);
+            now.members.end = now.members.end.min(now.members.start + super::spec::MOST_MEMBERS);
+        }
+        if matches!(goal, Goal::Remove) {
+            wanted.members = now.members.start..now.members.start;
+        }
+        let mut set = Self {
+            id: id.clone(),
+            is_synced: subject.live.as_ref().is_some_and(Object::is_synced),
+            goal,
+            subject,
+            time: cx.observed.now,
+            now,
+            wanted,
+            write: None,
+            strategy_diff: String::new(),
+            removal: super::Removal::default(),
+            is_verified: false,
+            is_settled: false,
+            members: BTreeMap::new(),
+            claims: Vec::new(),
+            owned_claims: Vec::new(),
+            leaving: BTreeSet::new(),
+            outdated: BTreeSet::new(),
+            sick: BTreeSet::new(),
+            old_revision: BTreeSet::new(),
+            lacking_claims: BTreeSet::new(),
+            growing: BTreeSet::new(),
+        };
+        let member =
+            |pod: Object| Member { health: Health::of(&pod, set.now.min_ready_seconds, set.time), pod, stale: None };
+        set.members = pods.into_iter().map(|(ordinal, pod)| (ordinal, member(pod))).collect();
+        set.find_claims(cx);
+        if set.check_spec(&outcome, cx) {
+            set.find_write(&outcome, cx);
+            set.find_growth(cx);
+        }
+        set.find_outdated(cx);
+        if let Some(base) = base.filter(|_| matches!(set.goal, Goal::Remove) || set.is_being_recreated()) {
+            set.owned_claims =
+                cx.observed.named(CLAIM, &id.namespace, "").filter(|c| c.is_owned_by(&base)).cloned().collect();
+        }
+        set.plan_removal(cx);
+        set.check_disruption(cx);
+        set.is_settled = set.outages().is_empty();
+        set
+    }
+
+    pub fn report(&self, pending: &mut Pending) {
+        let is_written = self.write.as_ref().is_some_and(|write| !write.change.is_adoption());
+        let is_changed = self.now.members != self.wanted.members || self.now.strategy != self.wanted.strategy;
+        pending.has_changes |= is_written || is_changed;
+        pending.restarting.extend((!self.outdated.is_empty()).then(|| self.id.clone()));
+    }
+
+    pub fn needs_repair(&self) -> bool {
+        let is_doomed_and_down = |ordinal: u32| {
+            !self.wanted.members.contains(&ordinal) && self.members.get(&ordinal).is_none_or(|m| !m.health.is_ready())
+        };
+        !self.sick.is_empty() || self.now.members.clone().any(is_doomed_and_down)
+    }
+
+    pub fn will_disrupt(&self) -> bool {
+        !self.outdated.is_empty() || self.now.members.clone().any(|ordinal| !self.wanted.members.contains(&ordinal))
+    }
+
+    /// Judges each pod against the set as it will be written, and brings the record's notes on pods up to date.
+    fn find_outdated(&mut self, cx: &mut Context<'_>) {
+        let old_revision = self.pods_of_old_revisions(cx);
+        let mut notes = std::mem::take(cx.record.notes_on(&self.id));
+        if let Aim::Restart { pods } = &cx.desired.aim {
+            notes
+                .restart
+                .extend(self.members.values().map(|m| m.pod.uid().to_owned()).filter(|uid| pods.contains(uid)));
+        }
+        let present: BTreeSet<&str> = self.members.values().map(|member| member.pod.uid()).collect();
+        notes.restart.retain(|uid| present.contains(&**uid));
+        let resizing = self.pods_holding_up_growth(&mut notes);
+        let (own_shape, wanted_shape) = (self.now.shape(), self.wanted.shape());
+        // Until the new set is made, every pod that there is came from an old one.
+        let live_shape = if self.subject.live.is_some() { &own_shape } else { &wanted_shape };
+        let mut inherited: BTreeMap<Shape, BTreeSet<String>> = BTreeMap::new();
+        for (ordinal, member) in &mut self.members {
+            let uid = member.pod.uid();
+            let shape = shape_of(uid, &notes).unwrap_or(&own_shape);
+            if shape != live_shape {
+                inherited.entry(shape.clone()).or_default().insert(uid.into());
+            }
+            if !self.now.members.contains(ordinal) {
+                self.leaving.insert(*ordinal);
+                continue;
+            }
+            let causes = [
+                (old_revision.contains(ordinal), Staleness::Revision),
+                (*shape != wanted_shape, Staleness::Shape),
+                (notes.restart.contains(uid), Staleness::Requested),
+                (resizing.contains(ordinal), Staleness::Resize),
+            ];
+            let cause = causes.into_iter().find(|(holds, _)| *holds).map(|(_, cause)| cause);
+            member.stale = cause.filter(|_| member.health != Health::Terminating);
+            let Some(cause) = member.stale else { continue };
+            self.outdated.insert(*ordinal);
+            self.sick.extend(member.health.is_sick().then_some(ordinal));
+            self.old_revision.extend((cause == Staleness::Revision).then_some(ordinal));
+            self.lacking_claims
+                .extend((!wanted_shape.claim_templates.is_subset(&shape.claim_templates)).then_some(ordinal));
+        }
+        notes.inherited = inherited.into_iter().map(|(shape, pods)| Inherited { shape, pods }).collect();
+        *cx.record.notes_on(&self.id) = notes;
+    }
+
+    fn pods_of_old_revisions(&self, cx: &mut Context<'_>) -> BTreeSet<u32> {
+        let Goal::Match(_) = self.goal else { return BTreeSet::new() };
+        let base = self.subject.base();
+        let template =
+            self.write.as_ref().map_or_else(|| base.map(|base| base.spec()), |write| Some(&write.change.after["spec"]));
+        let template = canonical(template.map_or(&Value::Null, |spec| &spec["template"]), Place::pod_template());
+        let is_rewritten = self.write.as_ref().is_some_and(|write| write.change.alters(&["spec", "template"]));
+        let update_revision =
+            self.subject.live.as_ref().filter(|_| self.is_synced).map(|live| &live.status()["updateRevision"]);
+        let mut verdicts: BTreeMap<&str, bool> = BTreeMap::new();
+        let mut is_current = |revision: &str| match update_revision {
+            Some(update) if !is_rewritten => update.is_null() || *update == revision,
+            Some(update) if *update == revision => false,
+            // The controller takes an old revision back into use if the template returns to it, as in a revert.
+            _ => {
+                cx.want(Query::of(REVISION, &self.id.namespace).optional());
+                let stored = cx.observed.get(&ObjectRef::of(REVISION, &self.id.namespace, revision));
+                stored.is_some_and(|stored| {
+                    let mut old = stored.json()["data"]["spec"]["template"].clone();
+                    old.remove(&["$patch"]);
+                    canonical(&old, Place::pod_template()) == template
+                })
+            }
+        };
+        let released = self.members.range(self.wanted.strategy.partition().saturating_add(self.now.members.start)..);
+        let mut old = BTreeSet::new();
+        for (ordinal, member) in released {
+            let revision = member.pod.label(REVISION_LABEL).unwrap_or_default();
+            if !*verdicts.entry(revision).or_insert_with(|| is_current(revision)) {
+                old.insert(*ordinal);
+            }
+        }
+        old
+    }
+}
+
+fn shape_of<'a>(uid: &str, notes: &'a Notes) -> Option<&'a Shape> {
+    notes.inherited.iter().find(|group| group.pods.contains(uid)).map(|group| &group.shape)
+}
+
+/// The pods that the set owns, or will adopt.
+fn pods_of(id: &ObjectRef, subject: &Subject, outcome: &Value, cx: &Context<'_>) -> BTreeMap<u32, Object> {
+    let selector = &subject.base().map_or(outcome, Object::json)["spec"]["selector"];
+    let is_member = |pod: &Object| match pod.controller() {
+        Some(_) => subject.base().is_some_and(|set| pod.is_owned_by(set)),
+        None => subject.half_replaced().is_some() || selects(selector, &pod.metadata()["labels"]),
+    };
+    let pods = cx.observed.numbered(POD, &id.namespace, &id.name).into_iter();
+    pods.filter(|(_, pod)| is_member(pod)).map(|(ordinal, pod)| (ordinal, pod.clone())).collect()
+}

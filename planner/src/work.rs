@@ -1,0 +1,75 @@
+//! What the rules hand to the scheduler: a step to show, and what can be done about it right now.
+
+use serde_json::Value;
+
+use crate::compare::Ownership;
+use crate::notice::Notice;
+use crate::object::Object;
+use crate::plan::Step;
+use crate::request::Request;
+
+pub(crate) struct Move {
+    /// `None` for a pure wait.
+    pub step: Option<Step>,
+    pub now: Now,
+}
+
+pub(crate) enum Now {
+    Send(Work),
+    Wait(Vec<Notice>),
+    /// No wait will help. A hook's mark is recorded, so that the next run tries again.
+    Fail(Notice, Option<String>),
+    /// Only a mark in the release's record is left to make.
+    Mark(String),
+    /// Every hook of the release has run.
+    FinishRelease,
+}
+
+impl Now {
+    pub fn wait(notice: Notice) -> Self {
+        Self::Wait(vec![notice])
+    }
+}
+
+/// The next writes of a step. Most steps take one round of these; a recreate takes several.
+pub(crate) struct Work {
+    pub summary: String,
+    pub requests: Vec<Request>,
+    /// Sent if a PodDisruptionBudget refuses.
+    pub fallback: Option<Request>,
+    /// Only one such work goes in a pass, and only after a swap of the record.
+    pub disruptive: bool,
+    /// The object to record as being replaced, before anything is sent.
+    pub recreating: Option<Value>,
+}
+
+impl Work {
+    pub fn new(summary: impl Into<String>, requests: impl IntoIterator<Item = Request>) -> Self {
+        let requests = requests.into_iter().collect();
+        Self { summary: summary.into(), requests, fallback: None, disruptive: false, recreating: None }
+    }
+
+    /// Applies `body`, after taking over the fields that kubectl or helm set.
+    pub fn apply(summary: impl Into<String>, live: &Object, body: Value) -> Self {
+        let takeover = Ownership::for_applying(&body, live).request(live);
+        Self::new(summary, takeover.into_iter().chain([Request::apply(live, body)]))
+    }
+
+    pub fn disruptive(self) -> Self {
+        Self { disruptive: true, ..self }
+    }
+}
+
+/// Writes that can be sent now, for one step.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Operation {
+    /// The step, without its number. It has to be approved.
+    pub step: Step,
+    /// What these writes do, for progress lines and Events.
+    pub summary: String,
+    /// To be sent in order, until one fails. Pass each through [`Request::following`] with the reply before it.
+    pub requests: Vec<Request>,
+    /// To be sent if a PodDisruptionBudget refuses.
+    pub fallback: Option<Request>,
+}
