@@ -142,6 +142,10 @@ impl Desired {
         &self.app
     }
 
+    pub(crate) fn is_pruning(&self) -> bool {
+        self.aim == Aim::Converge { prune: true }
+    }
+
     /// The CRD among the manifests that defines this object's kind and serves its version.
     pub(crate) fn definition_of(&self, id: &ObjectRef) -> Option<&Object> {
         self.objects.values().find(|crd| defines(crd, id))

@@ -26,6 +26,7 @@ mod desired;
 mod json;
 mod kinds;
 mod manifest;
+pub mod model;
 mod needs;
 mod notice;
 mod object;

@@ -25,7 +25,8 @@ pub(crate) fn missing(desired: &Desired, observed: &Observed) -> BTreeSet<Query>
     let dropped = record.inventory.iter().filter(|id| !desired.objects.contains_key(id));
     for id in desired.objects.keys().chain(dropped) {
         queries.insert(members(id));
-        if id.is(SET) {
+        // After their set, so that they are never older than it: a status that says "done" vouches only for what came before.
+        if id.is(SET) && observed.answered.contains(&members(id)) {
             queries.insert(Query { label: Some(POD_NAME_LABEL.into()), ..Query::of(POD, &id.namespace) });
             // Claims are found by name, as one that was made ahead of its pod need have no labels.
             queries.insert(Query::of(CLAIM, &id.namespace));

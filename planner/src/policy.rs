@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::json::Json;
-use crate::manifest::{Flaw, parse_strictly};
+use crate::manifest::{Flaw, read};
 
 pub(crate) const GROUP: &str = "stsplan.dev";
 const API_VERSION: &str = "stsplan.dev/v1alpha1";
@@ -37,7 +37,7 @@ impl StatefulApp {
         }
         value.remove(&["status"]);
         let metadata = value.remove(&["metadata"]).unwrap_or_default();
-        let document: Document = parse_strictly(&value)?;
+        let document: Document = read(&value, false)?;
         let namespace = metadata["namespace"].as_str().filter(|name| !name.is_empty()).map(String::from);
         Ok((Self { name: metadata["name"].text().into(), namespace }, document.spec.unwrap_or_default().resources))
     }

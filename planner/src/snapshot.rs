@@ -122,8 +122,8 @@ impl Observed {
         let redacted = |object: &Object| {
             let mut json = edit_recreated(object, redact_all).json().clone();
             if object.id().is(POD) {
-                // The planner never reads these, and they repeat the template's secret values.
-                json.remove(&["spec"]);
+                // Nothing reads the rest, which holds whatever webhooks have injected.
+                json.put(&["spec"], json!({"subdomain": object.spec()["subdomain"], "volumes": object.spec()["volumes"]}));
                 json.remove(&["metadata", "managedFields"]);
             }
             redact_all(&mut json);

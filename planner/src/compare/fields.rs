@@ -115,6 +115,21 @@ impl Fields {
         Self(self.0.iter().filter_map(remaining).collect())
     }
 
+    /// Those of these fields whose values differ between two objects.
+    pub fn changed(&self, old: &Value, new: &Value) -> Self {
+        let differing = |(key, child): (&String, &Self)| {
+            let pick = |value: &Value| match (key.strip_prefix("f:"), key.get(2..).and_then(|key| serde_json::from_str(key).ok())) {
+                (Some(name), _) => value[name].clone(),
+                (None, Some(key)) => value.items().iter().find(|item| has_key(item, &key)).cloned().unwrap_or_default(),
+                (None, None) => value.is_null().into(),
+            };
+            let (old, new) = (pick(old), pick(new));
+            let within = child.changed(&old, &new);
+            (if child.is_leaf() { old != new } else { !within.is_leaf() }).then(|| (key.clone(), within))
+        };
+        if old == new { Self::default() } else { Self(self.0.iter().filter_map(differing).collect()) }
+    }
+
     /// The part of `value` that these fields name.
     pub fn extract(&self, value: &Value) -> Value {
         match value {

@@ -84,6 +84,10 @@ impl Change {
         Self { immutable: immutable::changed(id, &before, &after), before, after, verified: false }
     }
 
+    pub fn immutable_fields(id: &ObjectRef, before: &Value, after: &Value) -> Vec<&'static str> {
+        immutable::changed(id, before, after)
+    }
+
     fn check_recreation(&mut self, body: &Value, live: &Object, cx: &mut Context<'_>) {
         if live.id().holds_data() {
             return cx.refuse(Refuse::ImmutableData.at(live.id(), self.immutable[0]));

@@ -2,12 +2,15 @@
 
 mod locate;
 mod normalize;
+mod reader;
 mod schema;
 pub(crate) mod syntax;
 
 use serde_json::Value;
 
-use self::syntax::{Origin, Path};
+pub(crate) use self::reader::read;
+pub(crate) use self::schema::decode_base64;
+use self::syntax::{Origin, Path, Segment};
 use crate::json::Json;
 use crate::object::{Object, ObjectRef};
 use crate::policy::{self, StatefulApp};
@@ -21,6 +24,8 @@ pub const MAX_INPUT_BYTES: usize = 64 << 20;
 pub struct InputError(pub(crate) String);
 
 /// A fault within one object.
+#[derive(Debug, thiserror::Error)]
+#[error("{path}: {cause}")]
 pub(crate) struct Flaw {
     path: Path,
     cause: String,
@@ -29,6 +34,15 @@ pub(crate) struct Flaw {
 impl Flaw {
     pub fn new(path: &[&str], cause: impl Into<String>) -> Self {
         Self { path: Path::of(path), cause: cause.into() }
+    }
+
+    fn within(mut self, segment: Segment) -> Self {
+        self.path.0.insert(0, segment);
+        self
+    }
+
+    fn under(self, key: &str) -> Self {
+        self.within(Segment::Key(key.into()))
     }
 }
 
@@ -51,11 +65,16 @@ impl Manifests {
         let documents = syntax::documents(name, bytes, MAX_INPUT_BYTES)?;
         let objects = Vec::from_iter(documents.into_iter().flat_map(|(value, origin)| syntax::flatten(value, origin)));
         let count = objects.len();
-        objects.into_iter().try_for_each(|(value, origin)| self.add(value, origin))?;
+        objects.into_iter().try_for_each(|(value, origin)| self.add_from(value, origin))?;
         Ok(count)
     }
 
-    fn add(&mut self, mut value: Value, origin: Origin) -> Result<(), InputError> {
+    /// Adds an object that a program has made. `name` is for error messages.
+    pub fn add(&mut self, name: &str, object: Value) -> Result<(), InputError> {
+        self.add_from(object, Origin::named(name))
+    }
+
+    fn add_from(&mut self, mut value: Value, origin: Origin) -> Result<(), InputError> {
         normalize::identity(&mut value).map_err(|flaw| origin.error(None, &flaw))?;
         let name = value["metadata"]["name"].text();
         let id = ObjectRef::new(value["apiVersion"].text(), value["kind"].text(), "", name);
@@ -67,7 +86,7 @@ impl Manifests {
             let (app, resources) = StatefulApp::parse(value).map_err(blame)?;
             self.app = Some((app, origin.clone()));
             let origin = origin.within(&["spec", "resources"]);
-            return resources.into_iter().enumerate().try_for_each(|(index, item)| self.add(item, origin.item(index)));
+            return resources.into_iter().enumerate().try_for_each(|(index, item)| self.add_from(item, origin.item(index)));
         }
         normalize::values(&mut value).map_err(blame)?;
         schema::check(&value, self.lenient).map_err(blame)?;
@@ -82,4 +101,4 @@ impl Manifests {
     }
 }
 
-pub(crate) use schema::{decode_base64, parse_strictly};
+

@@ -54,22 +54,16 @@ pub(super) fn values(object: &mut Value) -> Result<(), Flaw> {
 }
 
 fn tidy(value: &mut Value, place: Place<'_>) -> Result<(), Flaw> {
-    let within = |segment: Segment| {
-        move |mut flaw: Flaw| {
-            flaw.path.0.insert(0, segment);
-            flaw
-        }
-    };
     match value {
         Value::Object(map) => {
             for (key, child) in map.iter_mut() {
-                tidy(child, place.child(key)).map_err(|flaw| within(Segment::Key(key.clone()))(flaw))?;
+                tidy(child, place.child(key)).map_err(|flaw| flaw.under(key))?;
             }
             map.retain(|_, child| !child.is_null());
         }
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                tidy(item, place).map_err(within(Segment::Index(index)))?;
+                tidy(item, place).map_err(|flaw| flaw.within(Segment::Index(index)))?;
             }
             place.list_keys().map_or(Ok(()), |names| drop_overridden(items, names))?;
         }

@@ -53,6 +53,10 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    pub fn named(file: &str) -> Self {
+        Self { file: file.into(), text: "".into(), lines_before: 0, document: 0, path: Path::default() }
+    }
+
     pub fn within(&self, keys: &[&str]) -> Self {
         let mut inner = self.clone();
         inner.path.0.extend(Path::of(keys).0);
@@ -76,6 +80,9 @@ impl Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.text.is_empty() {
+            return self.file.fmt(f);
+        }
         write!(f, "{}:{}", self.file, self.lines_before + locate::line(&self.text, self.document, &self.path.0))
     }
 }
@@ -93,7 +100,7 @@ pub(crate) fn documents(name: &str, bytes: &[u8], max_bytes: usize) -> Result<Ve
         return Err(InputError(format!("{name}: larger than the limit of {} MiB", max_bytes >> 20)));
     }
     let text = decode(bytes).map_err(|cause| InputError(format!("{name}: {cause}")))?;
-    let origin = Origin { file: name.into(), text: "".into(), lines_before: 0, document: 0, path: Path::default() };
+    let origin = Origin::named(name);
     let mut documents = Vec::new();
     let mut lines_before = 0;
     for part in json_values(&text).unwrap_or_else(|| vec![&text]) {

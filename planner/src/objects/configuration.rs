@@ -40,7 +40,7 @@ fn references(value: &Value, namespace: &str, found: &mut BTreeSet<ObjectRef>) {
                 found.insert(ObjectRef::of(CONFIG_MAP, namespace, name));
             }
             ("secret" | "secretRef" | "secretKeyRef", Some(name)) => {
-                drop(found.insert(ObjectRef::of(SECRET, namespace, name)))
+                found.insert(ObjectRef::of(SECRET, namespace, name));
             }
             _ => references(child, namespace, found),
         }

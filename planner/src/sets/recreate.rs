@@ -15,7 +15,7 @@ use crate::request::Request;
 use crate::subject::{former_manifest, rebuilt, remembered};
 use crate::work::{Now, Work};
 
-/// How old a set has to be for the garbage collector to have seen it adopt its pods.
+/// How long a set has to have had each of its pods for the garbage collector to know.
 const SETTLING_SECONDS: i64 = 2;
 
 impl Set {
@@ -28,8 +28,8 @@ impl Set {
         if let Some(first_seen) = &self.subject.previous {
             old.put(&["spec", RETENTION], first_seen.spec()[RETENTION].clone());
         }
-        let is_young =
-            live.metadata()["creationTimestamp"].time().is_some_and(|t| (t..t + SETTLING_SECONDS).contains(&self.time));
+        let last_change = self.members.values().map(|member| &member.pod).chain([live]).filter_map(owned_since).max();
+        let is_young = last_change.is_some_and(|time| (time - self.time).abs() < SETTLING_SECONDS);
         let work = if self.now.deletes_claims_with_set || self.now.deletes_claims_with_member {
             let patch = json!({"spec": {RETENTION: {"whenDeleted": "Retain", "whenScaled": "Retain"}}});
             Work::new("retain its claims", [Request::patch(live, patch)])
@@ -97,11 +97,7 @@ impl Set {
             let keys = selector["matchExpressions"].items().iter().map(|expression| expression["key"].text());
             let mut patch = Value::from_iter(keys.map(|key| (key, Value::Null)));
             labels.entries().for_each(|(key, value)| patch.put(&[key], value.clone()));
-            Request::new(
-                crate::request::Verb::Patch,
-                pod.id().clone(),
-                json!({"metadata": {"uid": pod.uid(), "labels": patch}}),
-            )
+            Request::patch(pod, json!({"metadata": {"labels": patch}}))
         };
         let relabelling = Vec::from_iter(strays.map(|member| relabel(&member.pod)));
         Now::Send(Work::new(
@@ -109,4 +105,11 @@ impl Set {
             relabelling.into_iter().chain([Request::create(&self.id, body)]),
         ))
     }
+}
+
+/// When an object was made, or a pod last adopted.
+fn owned_since(object: &Object) -> Option<i64> {
+    let is_adoption = |entry: &&Value| entry["manager"] == "kube-controller-manager" && entry["subresource"].is_null();
+    let adoptions = object.metadata()["managedFields"].items().iter().filter(is_adoption).map(|entry| &entry["time"]);
+    adoptions.chain([&object.metadata()["creationTimestamp"]]).filter_map(Json::time).max()
 }

@@ -112,13 +112,12 @@ impl Set {
         notes.restart.retain(|uid| present.contains(&**uid));
         let resizing = self.pods_holding_up_growth(&mut notes);
         let (own_shape, wanted_shape) = (self.now.shape(), self.wanted.shape());
-        // Until the new set is made, every pod that there is came from an old one.
-        let live_shape = if self.subject.live.is_some() { &own_shape } else { &wanted_shape };
         let mut inherited: BTreeMap<Shape, BTreeSet<String>> = BTreeMap::new();
         for (ordinal, member) in &mut self.members {
             let uid = member.pod.uid();
             let shape = shape_of(uid, &notes).unwrap_or(&own_shape);
-            if shape != live_shape {
+            // A pod without a note has the shape of the set that there is, and during a recreate that set changes.
+            if *shape != own_shape || (self.subject.live.is_none() && *shape != wanted_shape) {
                 inherited.entry(shape.clone()).or_default().insert(uid.into());
             }
             if !self.now.members.contains(ordinal) {

@@ -1,0 +1,141 @@
+//! Promise 2: no step takes a ready member down while another is down.
+//!
+//! A write is judged when it dooms a pod, not when a controller gets round to deleting it. A member that failed after
+//! the observation that the write rests on is not held against it, as nobody could have known. One that we took down is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Actor;
+use super::cluster::{Cluster, Name, name_of, ordinals, parent, ready_since};
+use crate::model::Change;
+use crate::object::Object;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Doom {
+    Deleted,
+    /// Its ordinal is no longer the set's.
+    Surplus,
+    /// The set's own rolling update will replace it.
+    Outdated,
+}
+
+#[derive(Clone, Copy)]
+struct Outage {
+    since: usize,
+    is_ours: bool,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Disruptions {
+    /// The pods that are going, or that their controller is free to delete.
+    doomed: BTreeMap<Name, (String, Doom)>,
+    /// The UID of every pod that has been doomed. A controller that lags may delete one after its reprieve.
+    ever_doomed: BTreeSet<String>,
+    outages: BTreeMap<Name, Outage>,
+    /// When each member last became available.
+    recovered: BTreeMap<Name, usize>,
+    /// An outsider has changed a set's spec, so its controller may do things that are not our doing.
+    outsider_rolled: bool,
+}
+
+impl Disruptions {
+    pub fn new(cluster: &Cluster) -> Self {
+        let mut disruptions = Self::default();
+        let _ = disruptions.after(BTreeSet::new(), Actor::Outsider, &[], cluster, &[], 0);
+        disruptions.outsider_rolled = !disruptions.doomed.is_empty();
+        disruptions
+    }
+
+    pub fn has_outsider_rolled(&self) -> bool {
+        self.outsider_rolled
+    }
+
+    pub fn at_rest(&mut self) {
+        self.outsider_rolled = false;
+    }
+
+    /// The pods that are ready.
+    pub fn before(&self, cluster: &Cluster) -> BTreeSet<Name> {
+        cluster.pods.iter().filter(|(_, pod)| ready_since(pod).is_some()).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Returns the pods that this batch of changes restarts on our behalf.
+    pub fn after(
+        &mut self,
+        were_ready: BTreeSet<Name>,
+        actor: Actor,
+        changes: &[Change],
+        cluster: &Cluster,
+        manifests: &[Object],
+        position: usize,
+    ) -> Result<Vec<Name>, String> {
+        let touches_set = changes.iter().any(|change| change.after.as_ref().is_some_and(|o| o.id().kind == "StatefulSet"));
+        let alters_template = |change: &Change| match (&change.before, &change.after) {
+            (Some(old), Some(new)) => old.json()["spec"]["template"] != new.json()["spec"]["template"],
+            _ => false,
+        };
+        self.outsider_rolled |= actor == Actor::Outsider && changes.iter().any(alters_template);
+        let doomed = BTreeMap::from_iter(cluster.pods.iter().filter_map(|(name, pod)| Some((name.clone(), (pod.uid().to_owned(), doom(name, pod, cluster)?)))));
+        let is_new = |(name, (uid, _)): &(&Name, &(String, Doom))| self.doomed.get(*name).is_none_or(|(old, _)| old != uid);
+        let newly = Vec::from_iter(doomed.iter().filter(is_new));
+        let (mut restarted, mut verdict) = (Vec::new(), Ok(()));
+        for (name, (uid, doom)) in newly {
+            let is_first_time = self.ever_doomed.insert(uid.clone());
+            match actor {
+                Actor::Us { observed_at } => {
+                    // A write to a set can't be made conditional on a pod's still being unready.
+                    let recovered_unseen = touches_set && self.recovered.get(name).is_some_and(|at| *at > observed_at);
+                    let was_ready = were_ready.contains(name) && !(touches_set && (recovered_unseen || self.outages.contains_key(name)));
+                    let is_obstacle = |(other, outage): &(&Name, &Outage)| {
+                        // A member that the manifests drop counts only while its pod is on its way out.
+                        let is_leaving = doomed.get(*other).is_some_and(|(_, doom)| *doom != Doom::Outdated);
+                        *other != name && (outage.is_ours || outage.since <= observed_at) && (is_leaving || is_kept(other, manifests))
+                    };
+                    if let Some((other, _)) = self.outages.iter().find(is_obstacle).filter(|_| was_ready) {
+                        verdict = Err(format!("{} was taken down while {} was down", name.1, other.1));
+                    }
+                    self.outages.entry(name.clone()).or_insert(Outage { since: position, is_ours: true });
+                    let is_member = parent(name).is_some_and(|(set, n)| cluster.sets.get(&set).is_some_and(|set| ordinals(set.json()).contains(&n)));
+                    restarted.extend((is_member && is_first_time).then(|| name.clone()));
+                }
+                Actor::Cluster if *doom == Doom::Deleted && is_first_time && !self.outsider_rolled && were_ready.contains(name) => {
+                    verdict = Err(format!("{} was deleted by the cluster, as a side effect", name.1));
+                }
+                _ => {}
+            }
+        }
+        let unavailable = cluster.members().map(|(name, _)| name).filter(|name| !cluster.is_available(name));
+        let down = BTreeSet::from_iter(unavailable.chain(doomed.keys().cloned()));
+        for name in self.outages.keys().filter(|name| !down.contains(*name)) {
+            self.recovered.insert(name.clone(), position);
+        }
+        self.outages.retain(|name, _| down.contains(name));
+        for name in down {
+            self.outages.entry(name).or_insert(Outage { since: position, is_ours: false });
+        }
+        self.doomed = doomed;
+        verdict.map(|()| restarted)
+    }
+}
+
+fn is_kept(member: &Name, manifests: &[Object]) -> bool {
+    parent(member).is_some_and(|(set, ordinal)| {
+        let manifest = manifests.iter().find(|manifest| manifest.id().kind == "StatefulSet" && name_of(manifest) == set);
+        manifest.is_some_and(|m| m.json()["spec"]["replicas"].is_null() || ordinals(m.json()).contains(&ordinal))
+    })
+}
+
+fn doom(name: &Name, pod: &Object, cluster: &Cluster) -> Option<Doom> {
+    if !pod.json()["metadata"]["deletionTimestamp"].is_null() {
+        return Some(Doom::Deleted);
+    }
+    let (set, ordinal) = parent(name)?;
+    let set = cluster.sets.get(&set)?.json();
+    let (members, strategy) = (ordinals(set), &set["spec"]["updateStrategy"]);
+    if !members.contains(&ordinal) {
+        return Some(Doom::Surplus);
+    }
+    let is_in_reach = ordinal - members.start >= strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0);
+    let is_outdated = || cluster.template_of(pod) != Some(&set["spec"]["template"]);
+    (strategy["type"] != "OnDelete" && is_in_reach && is_outdated()).then_some(Doom::Outdated)
+}

@@ -1,0 +1,298 @@
+//! Judges a history of cluster states against the promises.
+//!
+//! It shares no logic with the planner. It reads raw objects with its own code, and takes plans only as claims to be
+//! held against what happened.
+
+mod cluster;
+mod disruption;
+mod outcome;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde_json::Value;
+
+use self::cluster::{Cluster, Name, items, name_of};
+use self::disruption::Disruptions;
+use super::Change;
+use crate::object::{Object, ObjectRef};
+use crate::plan::{Action, Plan, Step};
+use crate::request::ApiError;
+
+/// A broken promise.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Violation {
+    /// The promise's number, from 1 to 8.
+    pub promise: usize,
+    /// What happened.
+    pub message: String,
+    /// How many lines of the history lead up to it.
+    pub position: usize,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const NAMES: [&str; 8] = [
+            "no data loss",
+            "bounded disruption",
+            "refuse before writing",
+            "crash anywhere",
+            "it does what it showed",
+            "quiet at rest",
+            "deterministic",
+            "no secret is printed",
+        ];
+        let name = NAMES.get(self.promise.wrapping_sub(1)).unwrap_or(&"");
+        write!(f, "promise {} ({name}): {}", self.promise, self.message)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Actor {
+    /// With the place in the history of the observation that the write rests on.
+    Us { observed_at: usize },
+    Cluster,
+    Outsider,
+}
+
+#[derive(Clone)]
+pub(super) struct Checker {
+    cluster: Cluster,
+    disruptions: Disruptions,
+    manifests: Vec<Object>,
+    is_pruning: bool,
+    plan: Option<Plan>,
+    performed: Vec<Step>,
+    /// Claims that some plan has named, and sets that some manifest has allowed to lose claims.
+    named_claims: BTreeSet<Name>,
+    sets_that_delete: BTreeSet<Name>,
+    /// What outsiders have annotated.
+    annotated: BTreeSet<Name>,
+    /// How often we have taken down each pod for the present manifests, since the last outside event.
+    restarts: BTreeMap<Name, u32>,
+    /// Whether nothing was in motion when the plan was made, and nothing has come from outside since.
+    is_calm: bool,
+    /// Counts the batches of changes.
+    position: usize,
+    last_fault: usize,
+    writes: usize,
+    history: Vec<String>,
+    /// Each member's readiness, whenever that of any changes.
+    frames: Vec<BTreeMap<Name, bool>>,
+    violation: Option<Violation>,
+}
+
+impl Checker {
+    pub fn new<'a>(objects: impl Iterator<Item = &'a Object>, now: i64) -> Self {
+        let cluster = Cluster::new(objects, now);
+        let sets_that_delete = cluster.sets.iter().filter(|(_, set)| deletes_claims(set.json())).map(|(name, _)| name.clone());
+        Self {
+            sets_that_delete: sets_that_delete.collect(),
+            disruptions: Disruptions::new(&cluster),
+            frames: vec![cluster.readiness()],
+            cluster,
+            manifests: Vec::new(),
+            is_pruning: false,
+            plan: None,
+            performed: Vec::new(),
+            named_claims: BTreeSet::new(),
+            annotated: BTreeSet::new(),
+            restarts: BTreeMap::new(),
+            is_calm: true,
+            position: 0,
+            last_fault: 0,
+            writes: 0,
+            history: Vec::new(),
+            violation: None,
+        }
+    }
+
+    pub fn violation(&self) -> Option<&Violation> {
+        self.violation.as_ref()
+    }
+
+    pub fn history(&self) -> &[String] {
+        &self.history
+    }
+
+    pub fn frames(&self) -> &[BTreeMap<Name, bool>] {
+        &self.frames
+    }
+
+    pub fn planned_steps(&self) -> usize {
+        self.plan.as_ref().map_or(0, |plan| plan.steps.len())
+    }
+
+    pub fn writes(&self) -> usize {
+        self.writes
+    }
+
+    pub fn position(&self) -> usize {
+        self.position
+    }
+
+    pub fn has_moved_since(&self, position: usize) -> bool {
+        self.position > position
+    }
+
+    pub fn was_disturbed_since(&self, position: usize) -> bool {
+        self.last_fault > position
+    }
+
+    fn broken(&mut self, promise: usize, message: String) {
+        self.violation.get_or_insert(Violation { promise, message, position: self.history.len() });
+    }
+
+    pub fn begin<'a>(&mut self, manifests: impl Iterator<Item = &'a Object>, is_pruning: bool) {
+        self.manifests = manifests.cloned().collect();
+        self.is_pruning = is_pruning;
+        self.restarts.clear();
+        self.sets_that_delete.extend(self.manifests.iter().filter(|m| deletes_claims(m.json())).map(name_of));
+        self.history.push("apply".into());
+    }
+
+    pub fn shown(&mut self, plan: Plan, is_in_motion: bool) {
+        self.history.push(format!("plan: {}", plan.headline()));
+        for step in &plan.steps {
+            self.named_claims.extend(step.deletes_claims.iter().map(|name| (step.target.namespace.clone(), name.clone())));
+        }
+        if let Some(secret) = outcome::leak(&self.manifests, &plan) {
+            self.broken(8, format!("the plan shows a secret value of {secret}"));
+        }
+        self.is_calm = !is_in_motion && self.cluster.members().all(|(name, _)| self.cluster.is_available(&name));
+        self.performed.clear();
+        self.plan = Some(plan);
+    }
+
+    pub fn fault(&mut self, what: String) {
+        self.history.push(format!("fault: {what}"));
+        self.is_calm = false;
+        self.position += 1;
+        self.last_fault = self.position;
+    }
+
+    pub fn wrote(&mut self, target: &ObjectRef, what: &str, error: Option<&ApiError>) {
+        self.writes += 1;
+        self.history.push(error.map_or_else(|| what.into(), |error| format!("{what}: fails: {error}")));
+        let Some(plan) = &self.plan else { return };
+        if let Some(error) = error.filter(|error| matches!(error.code, 400 | 403 | 422)) {
+            return self.broken(3, format!("the server rejected a write that was not refused: {error}"));
+        }
+        // Under a refusal, only an interrupted recreate may be seen to: its object, its pods, and the record.
+        let is_recovery = plan.steps.len() <= 1 && plan.steps.iter().all(|step| step.action != Action::Bounce);
+        let is_recovered = |step: &Step| step.target == *target || target.kind == "Pod";
+        let is_allowed = is_recovery && (plan.steps.iter().any(is_recovered) || target.name.starts_with("stsplan."));
+        if !plan.refusals.is_empty() && !is_allowed && error.is_none() && self.is_calm {
+            self.broken(3, format!("{target} was written under a refusal"));
+        }
+    }
+
+    pub fn performed(&mut self, step: &Step) {
+        self.performed.push(step.clone());
+    }
+
+    pub fn stopped_before(&mut self, step: &Step) {
+        self.history.push(format!("stops, as the plan lacks: {step}"));
+        if self.is_calm {
+            self.broken(5, format!("with no outside event, it came to a step that it had not shown: {step}"));
+        }
+    }
+
+    pub fn looped(&mut self) {
+        self.broken(4, "it goes round and round without converging".into());
+    }
+
+    pub fn see(&mut self, actor: Actor, changes: Vec<Change>, now: i64) {
+        if changes.is_empty() && now == self.cluster.now {
+            return;
+        }
+        self.position += 1;
+        let before = self.disruptions.before(&self.cluster);
+        self.cluster.now = now;
+        for change in &changes {
+            self.judge(actor, change);
+            self.cluster.update(change);
+        }
+        let verdict = self.disruptions.after(before, actor, &changes, &self.cluster, &self.manifests, self.position);
+        match verdict {
+            Ok(taken) => taken.into_iter().for_each(|pod| self.judge_restart(pod)),
+            Err(message) => self.broken(2, message),
+        }
+        if actor == Actor::Outsider && !changes.is_empty() {
+            self.restarts.clear();
+        }
+        if changes.iter().any(|change| change.after.iter().chain(&change.before).any(|o| ["Pod", "StatefulSet"].contains(&&*o.id().kind))) {
+            let frame = self.cluster.readiness();
+            if self.frames.last() != Some(&frame) {
+                let differs = |(name, ready): &(&Name, &bool)| self.frames.last().and_then(|last| last.get(*name)) != Some(*ready);
+                let lines = frame.iter().filter(differs).map(|(name, ready)| format!("{} is {}", name.1, if *ready { "ready" } else { "down" }));
+                self.history.extend(Vec::from_iter(lines));
+                self.frames.push(frame);
+            }
+        }
+    }
+
+    fn judge(&mut self, actor: Actor, Change { before, after }: &Change) {
+        let Some(object) = after.as_ref().or(before.as_ref()) else { return };
+        let (name, kind) = (name_of(object), object.id().kind.as_str());
+        let is_going = |object: &Object| !object.json()["metadata"]["deletionTimestamp"].is_null();
+        let is_deleted = before.as_ref().is_some_and(|old| !is_going(old)) && after.as_ref().is_none_or(is_going);
+        if kind == "PersistentVolumeClaim" && is_deleted && actor != Actor::Outsider {
+            let stem = name.1.rsplit_once('-').map_or("", |(stem, _)| stem);
+            let is_asked_for = self.sets_that_delete.iter().any(|set| set.0 == name.0 && stem.ends_with(&format!("-{}", set.1)));
+            if !is_asked_for {
+                self.broken(1, format!("claim {} was deleted, which no manifest asked for", name.1));
+            } else if !self.named_claims.contains(&name) {
+                self.broken(1, format!("claim {} was deleted, which no plan named", name.1));
+            }
+        }
+        if kind != "StatefulSet" {
+            return;
+        }
+        let manifest = self.manifests.iter().find(|m| m.id().kind == kind && name_of(m) == name);
+        if actor == Actor::Outsider && !object.json()["metadata"]["annotations"]["outsider"].is_null() {
+            self.annotated.insert(name.clone());
+        } else if after.is_none() && manifest.is_none() {
+            self.annotated.remove(&name);
+        }
+        let replicas = |set: &Object| set.json()["spec"]["replicas"].clone();
+        let is_autoscaled = manifest.is_some_and(|manifest| replicas(manifest).is_null());
+        let had = self.cluster.sets.get(&name).map(replicas);
+        if matches!(actor, Actor::Us { .. }) && is_autoscaled && had.is_some_and(|had| had != replicas(object)) {
+            self.broken(5, format!("the replicas of {} were changed, though its manifest leaves them to others", name.1));
+        }
+    }
+
+    /// A pod that we have taken down, and that is to come back.
+    fn judge_restart(&mut self, pod: Name) {
+        let is_named = |step: &Step| (step.action == Action::Bounce && step.target.name == pod.1) || step.may_restart.contains(&pod.1);
+        if !self.plan.as_ref().is_some_and(|plan| plan.steps.iter().any(is_named)) && !self.disruptions.has_outsider_rolled() {
+            self.broken(5, format!("{} was restarted, which the plan did not show", pod.1));
+        }
+        let count = self.restarts.entry(pod.clone()).or_default();
+        *count += 1;
+        if *count > 1 && !self.disruptions.has_outsider_rolled() {
+            self.broken(4, format!("{} was restarted twice for one change", pod.1));
+        }
+    }
+
+    /// `again` is a plan made at the end.
+    pub fn converged(&mut self, again: &Plan) {
+        self.history.push("converged".into());
+        if let Some(step) = again.steps.first() {
+            self.broken(6, format!("once converged, it still plans: {step}"));
+        }
+        if let Some(gap) = outcome::gap(&self.manifests, &self.cluster, &self.annotated, self.is_pruning) {
+            self.broken(4, format!("it claims to have converged, but {gap}"));
+        }
+        let surprise = self.plan.as_ref().filter(|_| self.is_calm).and_then(|plan| outcome::surprise(plan, &self.performed));
+        surprise.into_iter().for_each(|surprise| self.broken(5, surprise));
+        self.disruptions.at_rest();
+    }
+}
+
+fn deletes_claims(set: &Value) -> bool {
+    let policy = &set["spec"]["persistentVolumeClaimRetentionPolicy"];
+    (policy["whenDeleted"] == "Delete" || policy["whenScaled"] == "Delete") && !items(&set["spec"]["volumeClaimTemplates"]).is_empty()
+}

@@ -1,0 +1,210 @@
+//! A model of a cluster, and trials of the planner on it.
+//!
+//! [`World`] is an API server in memory, with the StatefulSet controller, the garbage collector, the kubelet, the volume
+//! resizer and disruption budgets behind it. They move only when told to, one write at a time, so that a test can
+//! interleave them with the planner's writes in any order. A [`Trial`] does that, injects faults, and has an
+//! independent checker judge the history against the promises.
+
+mod api;
+mod checker;
+mod collector;
+mod controller;
+mod faults;
+mod kubelet;
+mod rehearsal;
+mod storage;
+mod trial;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+
+pub use self::checker::Violation;
+pub use self::faults::Fault;
+pub use self::rehearsal::{Rehearsal, rehearse};
+pub use self::trial::{Outcome, Trial};
+use crate::json::Json;
+use crate::object::{CLAIM, Kind, Object, ObjectRef, POD, SET, STORAGE_CLASS};
+use crate::observed::Observed;
+use crate::request::Query;
+
+/// One change to one object.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Change {
+    /// `None` for a new object.
+    pub before: Option<Object>,
+    /// `None` for one that is gone.
+    pub after: Option<Object>,
+}
+
+/// A cluster in memory.
+///
+/// A pod whose image's name contains `broken` runs but never turns ready, and one with `missing` never starts.
+#[derive(Clone, Debug)]
+pub struct World {
+    /// The objects, and the time.
+    state: Observed,
+    version: u64,
+    /// What has happened since [`World::take_changes`].
+    changes: Vec<Change>,
+    /// Each set as its controller last saw it.
+    controller_view: BTreeMap<ObjectRef, Object>,
+    /// The garbage collector has not seen the owners of these objects yet. It has by the next second.
+    newly_owned: BTreeSet<ObjectRef>,
+    /// The UIDs of pods that stay unready until they are healed or replaced.
+    sick: BTreeSet<String>,
+    /// For each claim that awaits its node, the UID of the pod that had it mounted by then.
+    mounted_by: BTreeMap<ObjectRef, String>,
+    offline_classes: BTreeSet<String>,
+}
+
+/// Any time will do.
+const START: i64 = 1_700_000_000;
+
+/// Empty but for three storage classes: `standard`, the default, grows online; `offline` grows at a pod's restart;
+/// `fixed` can't grow.
+impl Default for World {
+    fn default() -> Self {
+        let mut world = Self::of(&Observed { now: START, ..Observed::default() });
+        for name in ["standard", "offline", "fixed"] {
+            let mut class = ObjectRef::of(STORAGE_CLASS, "", name).skeleton();
+            class.put(&["allowVolumeExpansion"], name != "fixed");
+            let is_default = (name == "standard").to_string();
+            class.put(&["metadata", "annotations"], json!({"storageclass.kubernetes.io/is-default-class": is_default}));
+            world.insert(class);
+        }
+        world.offline_classes.insert("offline".into());
+        world
+    }
+}
+
+impl World {
+    /// A world that starts as a real cluster was observed. Its pods that were not ready stay so until replaced.
+    pub fn of(observed: &Observed) -> Self {
+        let mut world = Self {
+            state: Observed { now: observed.now, kinds: observed.kinds.clone(), ..Observed::default() },
+            version: 1,
+            changes: Vec::new(),
+            controller_view: BTreeMap::new(),
+            newly_owned: BTreeSet::new(),
+            sick: BTreeSet::new(),
+            mounted_by: BTreeMap::new(),
+            offline_classes: BTreeSet::new(),
+        };
+        observed.objects.values().for_each(|object| drop(world.store(object.json().clone())));
+        world.newly_owned.clear();
+        world.all(SET).iter().for_each(|set| world.fill_in_around(set));
+        let is_sick = |pod: &&Object| pod.condition("Ready").is_none() && !pod.is_terminating();
+        world.sick = world.all(POD).iter().filter(is_sick).map(|pod| pod.uid().into()).collect();
+        world
+    }
+
+    /// The objects that a list would return.
+    pub fn list(&self, query: &Query) -> Vec<Object> {
+        let name = query.name.as_deref().unwrap_or_default();
+        let first = ObjectRef::new(&query.api_version, &query.kind, &query.namespace, name);
+        let rest = self.state.objects.range(first..).map(|(_, object)| object);
+        let of_kind = rest.take_while(|object| object.id().kind == query.kind && object.id().namespace == query.namespace);
+        of_kind.filter(|object| query.matches(object)).cloned().collect()
+    }
+
+    /// One object.
+    pub fn get(&self, id: &ObjectRef) -> Option<&Object> {
+        self.state.get(id)
+    }
+
+    /// Stores an object as it is, status and all, with no admission. It gets a UID if it has none.
+    pub fn insert(&mut self, object: Value) {
+        self.store(object);
+    }
+
+    /// Edits an object as it is stored, status and all.
+    pub fn edit(&mut self, id: &ObjectRef, edit: impl FnOnce(&mut Value)) {
+        if let Some(mut json) = self.get(id).map(|object| object.json().clone()) {
+            edit(&mut json);
+            self.store(json);
+        }
+    }
+
+    /// The time.
+    pub fn now(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_secs(self.state.now.unsigned_abs())
+    }
+
+    /// Moves the clock, and nothing else.
+    pub fn pass_time(&mut self, seconds: u32) {
+        self.state.now += i64::from(seconds);
+        self.newly_owned.retain(|_| seconds == 0);
+    }
+
+    /// Lets one controller make one write. `choice` picks among those that have one to make. False if none has.
+    pub fn step(&mut self, choice: u64) -> bool {
+        let actors = Vec::from_iter(self.state.objects.values().chain(self.departed_sets()).cloned());
+        let start = (choice % actors.len().max(1) as u64) as usize;
+        let coin = choice >> 32 & 1 == 1;
+        actors[start..].iter().chain(&actors[..start]).any(|object| {
+            let id = object.id();
+            self.collect(id) || match id.kind.as_str() {
+                "StatefulSet" => self.run_set(id, coin),
+                "Pod" => self.run_pod(object),
+                "PersistentVolumeClaim" => self.run_claim(object),
+                _ => self.run_other(object),
+            }
+        })
+    }
+
+    /// Lets the controllers do all that they can without time passing.
+    pub fn settle(&mut self) {
+        while self.step(0) {}
+    }
+
+    /// The changes since the last call, in order.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    fn all(&self, (api_version, kind): Kind) -> Vec<Object> {
+        let rest = self.state.objects.range(ObjectRef::new(api_version, kind, "", "")..);
+        rest.take_while(|(id, _)| id.kind == kind).map(|(_, object)| object.clone()).collect()
+    }
+
+    fn timestamp(&self) -> String {
+        jiff::Timestamp::from_second(self.state.now).unwrap_or_default().to_string()
+    }
+
+    fn store(&mut self, mut json: Value) -> Option<Object> {
+        self.version += 1;
+        json.put(&["metadata", "resourceVersion"], self.version.to_string());
+        if json["metadata"]["uid"].is_null() {
+            json.put(&["metadata", "uid"], format!("uid-{}", self.version));
+            json.put(&["metadata", "creationTimestamp"], self.timestamp());
+        }
+        let after = Object::new(json)?;
+        let before = self.state.objects.insert(after.id().clone(), after.clone());
+        if after.owners().iter().any(|owner| before.as_ref().is_none_or(|old| !old.owners().contains(owner))) {
+            self.newly_owned.insert(after.id().clone());
+        }
+        self.changes.push(Change { before, after: Some(after.clone()) });
+        Some(after)
+    }
+
+    fn remove(&mut self, id: &ObjectRef) {
+        self.version += 1;
+        self.changes.push(Change { before: self.state.objects.remove(id), after: None });
+    }
+
+    /// Starts an object's deletion. Pods and claims always linger, as does whatever has a finalizer.
+    fn delete(&mut self, object: &Object, finalizer: Option<&str>) {
+        if finalizer.is_none() && !object.id().is_any(&[POD, CLAIM]) {
+            self.remove(object.id());
+        } else if !object.is_terminating() {
+            let now = self.timestamp();
+            self.edit(object.id(), |json| {
+                json.put(&["metadata", "deletionTimestamp"], now);
+                json.put(&["metadata", "finalizers"], finalizer.map(|name| json!([name])));
+            });
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Generated applications, and sequences of changes to them.
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+pub const SECRET_MARKER: &str = "s3cret-marker-value";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetSpec {
+    pub name: &'static str,
+    /// `None` leaves the count to an autoscaler.
+    pub replicas: Option<u32>,
+    pub start: u32,
+    pub image: &'static str,
+    pub parallel: bool,
+    /// `None` is OnDelete, and `Some(0)` the default strategy.
+    pub partition: Option<u32>,
+    pub min_ready_seconds: u32,
+    /// Each claim template's name and size in GiB.
+    pub claims: Vec<(&'static str, u32)>,
+    pub class: &'static str,
+    pub delete_when_deleted: bool,
+    pub delete_when_scaled: bool,
+    pub other_service: bool,
+    pub other_selector: bool,
+    pub has_budget: bool,
+    pub wave: u8,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AppSpec {
+    pub sets: Vec<SetSpec>,
+    /// The contents of a ConfigMap, and of an immutable Secret from 2 up.
+    pub config: Option<u8>,
+}
+
+/// One edit to the manifests. The first number picks a set.
+#[derive(Clone, Debug)]
+pub enum Edit {
+    Image(usize, &'static str),
+    Replicas(usize, Option<u32>),
+    Start(usize, i32),
+    Size(usize, i32),
+    ToggleClaim(usize),
+    Class(usize, &'static str),
+    Partition(usize, Option<u32>),
+    TogglePolicy(usize),
+    ToggleRetention(usize),
+    ToggleService(usize),
+    ToggleSelector(usize),
+    AddOrDropSet(SetSpec),
+    Config(Option<u8>),
+}
+
+fn sometimes(odds: f64) -> impl Strategy<Value = bool> {
+    proptest::bool::weighted(odds)
+}
+
+fn class() -> impl Strategy<Value = &'static str> {
+    prop_oneof![5 => Just("standard"), 4 => Just("offline"), 1 => Just("fixed")]
+}
+
+fn partition() -> impl Strategy<Value = Option<u32>> {
+    prop_oneof![7 => Just(Some(0)), 1 => Just(None), 2 => (1..3u32).prop_map(Some)]
+}
+
+fn set(name: &'static str) -> impl Strategy<Value = SetSpec> {
+    let replicas = prop_oneof![1 => 0..2u32, 6 => 2..4u32, 1 => Just(4)];
+    // From 8, the ordinals pass 9, where their order as text parts from their order as numbers.
+    let start = prop_oneof![4 => Just(0), 1 => Just(8)];
+    let claims = prop_oneof![2 => Just(vec![]), 7 => Just(vec![("data", 2)]), 1 => Just(vec![("data", 2), ("logs", 2)])];
+    let flags = (any::<bool>(), sometimes(0.2), sometimes(0.3), sometimes(0.3), sometimes(0.25), sometimes(0.15));
+    (replicas, start, partition(), claims, class(), flags).prop_map(move |(replicas, start, partition, claims, class, flags)| {
+        let (parallel, warms_up, delete_when_deleted, delete_when_scaled, has_budget, is_late) = flags;
+        SetSpec {
+            name,
+            replicas: Some(replicas),
+            start,
+            image: "app:1",
+            parallel,
+            partition,
+            min_ready_seconds: if warms_up { 2 } else { 0 },
+            claims,
+            class,
+            delete_when_deleted,
+            delete_when_scaled,
+            other_service: false,
+            other_selector: false,
+            has_budget,
+            wave: is_late.into(),
+        }
+    })
+}
+
+/// The second set's name is also that of a pod of the first.
+pub fn app() -> impl Strategy<Value = AppSpec> {
+    (set("db"), proptest::option::weighted(0.3, set("db-1")), proptest::option::weighted(0.25, 0..4u8))
+        .prop_map(|(first, second, config)| AppSpec { sets: [first].into_iter().chain(second).collect(), config })
+}
+
+pub fn edit(images: &'static [&'static str]) -> impl Strategy<Value = Edit> {
+    let which = || 0..2usize;
+    prop_oneof![
+        8 => (which(), proptest::sample::select(images)).prop_map(|(set, image)| Edit::Image(set, image)),
+        6 => (which(), proptest::option::weighted(0.9, 0..5u32)).prop_map(|(set, count)| Edit::Replicas(set, count)),
+        6 => (which(), prop_oneof![5 => Just(1), 1 => Just(-1)]).prop_map(|(set, by)| Edit::Size(set, by)),
+        1 => (which(), prop_oneof![Just(1), Just(-1), Just(6)]).prop_map(|(set, by)| Edit::Start(set, by)),
+        2 => which().prop_map(Edit::ToggleClaim),
+        1 => (which(), class()).prop_map(|(set, class)| Edit::Class(set, class)),
+        1 => (which(), partition()).prop_map(|(set, partition)| Edit::Partition(set, partition)),
+        1 => which().prop_map(Edit::TogglePolicy),
+        1 => which().prop_map(Edit::ToggleRetention),
+        1 => which().prop_map(Edit::ToggleService),
+        1 => which().prop_map(Edit::ToggleSelector),
+        2 => set("db-1").prop_map(Edit::AddOrDropSet),
+        1 => proptest::option::of(0..4u8).prop_map(Edit::Config),
+    ]
+}
+
+impl AppSpec {
+    pub fn edited(&self, edits: &[Edit]) -> Self {
+        let mut app = self.clone();
+        for edit in edits {
+            let last = app.sets.len() - 1;
+            macro_rules! set {
+                ($index:expr) => {
+                    app.sets[last.min(*$index)]
+                };
+            }
+            match edit {
+                Edit::Image(index, image) => set!(index).image = image,
+                Edit::Replicas(index, replicas) => set!(index).replicas = *replicas,
+                Edit::Start(index, by) => set!(index).start = set!(index).start.saturating_add_signed(*by),
+                Edit::Size(index, by) => {
+                    set!(index).claims.iter_mut().for_each(|(_, size)| *size = size.saturating_add_signed(*by).max(1));
+                }
+                Edit::ToggleClaim(index) if set!(index).claims.iter().any(|(name, _)| *name == "logs") => {
+                    set!(index).claims.retain(|(name, _)| *name != "logs");
+                }
+                Edit::ToggleClaim(index) => set!(index).claims.push(("logs", 2)),
+                Edit::Class(index, class) => set!(index).class = class,
+                Edit::Partition(index, partition) => set!(index).partition = *partition,
+                Edit::TogglePolicy(index) => set!(index).parallel ^= true,
+                Edit::ToggleRetention(index) => set!(index).delete_when_scaled ^= true,
+                Edit::ToggleService(index) => set!(index).other_service ^= true,
+                Edit::ToggleSelector(index) => set!(index).other_selector ^= true,
+                Edit::AddOrDropSet(_) if last == 1 => drop(app.sets.pop()),
+                Edit::AddOrDropSet(set) => app.sets.push(set.clone()),
+                Edit::Config(config) => app.config = *config,
+            }
+        }
+        app
+    }
+
+    pub fn manifests(&self) -> Vec<Value> {
+        let mut objects = Vec::from_iter(self.sets.iter().flat_map(SetSpec::manifests));
+        if let Some(version) = self.config {
+            objects.push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "db"}, "data": {"v": version.to_string()}}));
+            objects.extend((version >= 2).then(|| {
+                let data = json!({"password": format!("{SECRET_MARKER}-{version}")});
+                json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "immutable": true, "stringData": data})
+            }));
+        }
+        objects
+    }
+}
+
+impl SetSpec {
+    fn manifests(&self) -> Vec<Value> {
+        let mut labels = json!({"set": self.name});
+        if self.other_selector {
+            labels["tier"] = "data".into();
+        }
+        let claim = |(name, size): &(&str, u32)| {
+            let resources = json!({"requests": {"storage": format!("{size}Gi")}});
+            json!({"metadata": {"name": name}, "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": self.class, "resources": resources}})
+        };
+        let policy = |deletes: bool| if deletes { "Delete" } else { "Retain" };
+        let retention = json!({"whenDeleted": policy(self.delete_when_deleted), "whenScaled": policy(self.delete_when_scaled)});
+        let strategy = match self.partition {
+            None => json!({"type": "OnDelete"}),
+            Some(0) => Value::Null,
+            Some(partition) => json!({"rollingUpdate": {"partition": partition}}),
+        };
+        let annotations = (self.wave > 0).then(|| json!({"argocd.argoproj.io/sync-wave": "1"}));
+        let set = json!({
+            "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": self.name, "annotations": annotations},
+            "spec": {
+                "replicas": self.replicas,
+                "ordinals": (self.start > 0).then(|| json!({"start": self.start})),
+                "serviceName": if self.other_service { "peers" } else { "db" },
+                "podManagementPolicy": self.parallel.then_some("Parallel"),
+                "minReadySeconds": (self.min_ready_seconds > 0).then_some(self.min_ready_seconds),
+                "updateStrategy": strategy,
+                "persistentVolumeClaimRetentionPolicy": (self.delete_when_deleted || self.delete_when_scaled).then_some(retention),
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "db", "image": self.image}]}},
+                "volumeClaimTemplates": (!self.claims.is_empty()).then(|| Value::from_iter(self.claims.iter().map(claim))),
+            },
+        });
+        let budget = json!({
+            "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": self.name},
+            "spec": {"maxUnavailable": 1, "selector": {"matchLabels": {"set": self.name}}},
+        });
+        [set].into_iter().chain(self.has_budget.then_some(budget)).collect()
+    }
+}
