@@ -28,6 +28,7 @@ mod events;
 mod kube_cluster;
 mod lease;
 mod session;
+pub mod testing;
 mod writer;
 
 pub use apply::{ApplyOptions, Progress};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
+use stsplan_planner::model::{Rehearsal, rehearse};
 use stsplan_planner::{
     ApiError, App, Desired, DryRun, Manifests, Next, ObjectRef, Observed, Pass, Placement, Plan, Query, Status, next,
     plan,
@@ -98,9 +99,19 @@ impl<'a, C: Cluster> Session<'a, C> {
 
     /// The application's objects, redacted, for [`Observed::read`].
     pub async fn snapshot(&mut self) -> Result<Value, Error> {
-        self.observe().await?;
-        self.fetch(self.observed.snapshot_queries(), Vec::new()).await?;
+        self.observe_surroundings().await?;
         Ok(self.observed.snapshot(&self.desired))
+    }
+
+    /// Plays the change on the planner's model of the cluster, with a fault at every point. It writes nothing.
+    pub async fn rehearse(&mut self) -> Result<Rehearsal, Error> {
+        self.observe_surroundings().await?;
+        Ok(rehearse(&self.desired, &self.observed))
+    }
+
+    async fn observe_surroundings(&mut self) -> Result<(), Error> {
+        self.observe().await?;
+        self.fetch(self.observed.snapshot_queries(), Vec::new()).await
     }
 
     /// Reads everything anew. Nothing is ever sent on the strength of a watch, which may lag.

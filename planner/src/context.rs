@@ -29,6 +29,8 @@ pub(crate) struct Context<'a> {
     pub dry_runs: BTreeMap<String, Request>,
     /// CRDs that are not yet served as their manifests say.
     pub pending_definitions: BTreeSet<ObjectRef>,
+    /// Only a plan shows diffs, so a pass of the loop is spared them.
+    pub wants_diffs: bool,
     scrubber: OnceCell<Scrubber>,
 }
 
@@ -54,6 +56,7 @@ impl<'a> Context<'a> {
             queries: BTreeSet::new(),
             dry_runs: BTreeMap::new(),
             pending_definitions: BTreeSet::new(),
+            wants_diffs: false,
             scrubber: OnceCell::new(),
         }
     }

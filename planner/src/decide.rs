@@ -68,7 +68,7 @@ impl Pass {
 ///
 /// It works with whatever `observed` holds. A write that has no dry run there is marked unverified.
 pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
-    let (mut cx, schedule) = prepare(desired, observed);
+    let (mut cx, schedule) = prepare(desired, observed, true);
     let frontier = schedule.frontier(&mut cx.record);
     let mut waiting_on = BTreeSet::from_iter(frontier.waits.into_iter().chain(frontier.failures));
     let obstacles = schedule.outages().into_iter().filter(|outage| outage.lasts);
@@ -100,7 +100,7 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
     if !queries.is_empty() {
         return Next::Ask { queries: queries.into_iter().collect(), dry_runs: Vec::new() };
     }
-    let (mut cx, schedule) = prepare(desired, observed);
+    let (mut cx, schedule) = prepare(desired, observed, false);
     if !cx.queries.is_empty() || !cx.dry_runs.is_empty() {
         return Next::Ask { dry_runs: cx.take_dry_runs(), queries: cx.queries.into_iter().collect() };
     }
@@ -124,7 +124,7 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
     Next::Act(pass)
 }
 
-fn prepare<'a>(desired: &'a Desired, observed: &'a Observed) -> (Context<'a>, Schedule) {
+fn prepare<'a>(desired: &'a Desired, observed: &'a Observed, wants_diffs: bool) -> (Context<'a>, Schedule) {
     let stored = match Record::read(&desired.app, observed) {
         Ok(stored) => stored,
         Err(cause) => {
@@ -134,6 +134,7 @@ fn prepare<'a>(desired: &'a Desired, observed: &'a Observed) -> (Context<'a>, Sc
         }
     };
     let mut cx = Context::new(desired, observed, stored.clone());
+    cx.wants_diffs = wants_diffs;
     let schedule = survey(&mut cx);
     if cx.record != stored.clone().unwrap_or_default() {
         let write = cx.record.write(&desired.app, observed);
@@ -153,5 +154,9 @@ fn prepare<'a>(desired: &'a Desired, observed: &'a Observed) -> (Context<'a>, Sc
 
 /// A pod's or a Job's status can quote its environment.
 fn scrubbed(notices: impl IntoIterator<Item = Notice>, cx: &Context<'_>) -> Vec<Notice> {
-    notices.into_iter().map(|notice| Notice { message: cx.scrub(&notice.message), ..notice }).collect()
+    let scrub = |notice: Notice| match notice.quotes_cluster {
+        true => Notice { message: cx.scrub(&notice.message), quotes_cluster: false, ..notice },
+        false => notice,
+    };
+    notices.into_iter().map(scrub).collect()
 }

@@ -33,6 +33,9 @@ pub struct Notice {
     pub target: ObjectRef,
     /// What is the matter.
     pub message: String,
+    /// Whether the message has yet to be scrubbed.
+    #[serde(skip)]
+    pub(crate) quotes_cluster: bool,
 }
 
 /// Such as `Pod/web-2: not ready: CrashLoopBackOff`.
@@ -179,6 +182,7 @@ pub(crate) enum Wait {
     PodNotReady(String),
     PodMissing { is_queued: bool },
     PodTerminating,
+    PodGoing,
     PodWarmingUp(i64),
     ControllerBehind,
     Terminating(String),
@@ -196,6 +200,8 @@ pub(crate) enum Wait {
 
 impl Wait {
     pub fn on(self, target: &ObjectRef) -> Notice {
+        let quotes_cluster =
+            matches!(self, Self::PodNotReady(_) | Self::ClaimGrowing { .. } | Self::RollingOut(_) | Self::JobFailed(_));
         let with =
             |text: &str, detail: String| if detail.is_empty() { text.into() } else { format!("{text}: {detail}") };
         let (code, message) = match self {
@@ -205,6 +211,7 @@ impl Wait {
                 ("pod-missing", "not created yet; if that lasts, the set's Events say why".into())
             }
             Self::PodTerminating => ("pod-terminating", "shutting down".into()),
+            Self::PodGoing => ("pod-terminating", "about to be deleted by its controller".into()),
             Self::PodWarmingUp(seconds) => ("min-ready-seconds", format!("ready, but not yet for {seconds}s")),
             Self::ControllerBehind => ("controller-behind", "its controller has not seen the latest change".into()),
             Self::Terminating(finalizers) => ("terminating", with("being deleted", finalizers)),
@@ -227,7 +234,7 @@ impl Wait {
             Self::JobRunning(detail) => ("job-running", with("not finished", detail)),
             Self::JobFailed(reason) => ("job-failed", with("failed", reason)),
         };
-        Notice { code, target: target.clone(), message }
+        Notice { code, target: target.clone(), message, quotes_cluster }
     }
 }
 
@@ -292,6 +299,6 @@ impl Warn<'_> {
                 "the state has no managedFields, so removed fields are guessed; save it with --show-managed-fields".into(),
             ),
         };
-        Notice { code, target: target.clone(), message }
+        Notice { code, target: target.clone(), message, quotes_cluster: false }
     }
 }

@@ -28,6 +28,7 @@ pub struct ObjectRef {
 /// A kind of object that the planner knows by name: its API version, then its kind.
 pub(crate) type Kind = (&'static str, &'static str);
 
+pub(crate) const BUDGET: Kind = ("policy/v1", "PodDisruptionBudget");
 pub(crate) const CLAIM: Kind = ("v1", "PersistentVolumeClaim");
 pub(crate) const CONFIG_MAP: Kind = ("v1", "ConfigMap");
 pub(crate) const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");

@@ -18,7 +18,7 @@ pub(crate) const RECORD_KEY: &str = "record.json";
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Record {
-    /// Rises before each disruption. An executor that acts on an old observation then fails to swap the record.
+    /// Rises before each round of writes. An executor that acts on an old observation then fails to swap the record.
     pub serial: u64,
     /// Written ahead of the objects. Only what is here, and still carries our label, is ever pruned.
     pub inventory: BTreeSet<ObjectRef>,
@@ -35,6 +35,9 @@ pub(crate) struct Record {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Notes {
+    /// We have sent its creation and not seen it yet. It stays in the inventory, as that write may still land.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_awaited: bool,
     /// The digest of a Job's manifest that has run to completion, so that its removal doesn't run it again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completed: Option<String>,

@@ -202,11 +202,12 @@ impl Frontier {
             }
             record.recreating = Some(old.clone());
         }
-        if work.disruptive {
-            if std::mem::replace(&mut self.has_disruption, true) {
-                return;
-            }
-            record.serial = record.serial.wrapping_add(1);
+        if work.disruptive && std::mem::replace(&mut self.has_disruption, true) {
+            return;
+        }
+        record.serial = record.serial.wrapping_add(self.operations.is_empty().into());
+        for request in work.requests.iter().filter(|request| request.is_create()) {
+            record.notes_on(&request.target).is_awaited = true;
         }
         let Work { summary, requests, fallback, .. } = work;
         let (summary, requests, fallback) = (summary.clone(), requests.clone(), fallback.clone());

@@ -1,6 +1,6 @@
 //! State files: `stsplan snapshot`'s own, or the output of `kubectl get -o yaml`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use sha2::Sha256;
@@ -9,7 +9,7 @@ use crate::compare::LAST_APPLIED;
 use crate::desired::Desired;
 use crate::json::{Json, hex};
 use crate::manifest::{Flaw, InputError, syntax};
-use crate::object::{CLAIM, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS};
+use crate::object::{BUDGET, CLAIM, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS};
 use crate::observed::Observed;
 use crate::record::{RECORD_KEY, Record};
 use crate::request::Query;
@@ -89,13 +89,12 @@ impl Observed {
     }
 
     /// The lists that a snapshot holds besides those that the present manifests need, so that other manifests can be
-    /// planned against it.
+    /// planned against it, and a change rehearsed.
     pub fn snapshot_queries(&self) -> Vec<Query> {
-        let sets = self.objects.keys().filter(|id| id.is(SET));
-        let mut queries = Vec::from_iter(sets.map(|id| Query::of(REVISION, &id.namespace).optional()));
-        queries.push(Query::of(STORAGE_CLASS, "").optional());
-        queries.dedup();
-        queries
+        let namespaces = BTreeSet::from_iter(self.objects.keys().filter(|id| id.is(SET)).map(|id| &id.namespace));
+        let lists =
+            namespaces.into_iter().flat_map(|namespace| [REVISION, BUDGET].map(|kind| Query::of(kind, namespace)));
+        lists.chain([Query::of(STORAGE_CLASS, "")]).map(Query::optional).collect()
     }
 
     /// The application's objects as one List, with a salted hash in place of each secret value.
@@ -114,6 +113,7 @@ impl Observed {
                 let is_its_revision =
                     |revision: &&Object| revision.id().name.rsplit_once('-').is_some_and(|(stem, _)| stem == id.name);
                 add(self.numbered(POD, &id.namespace, &id.name).into_iter().map(|(_, pod)| pod).collect());
+                add(self.named(BUDGET, &id.namespace, "").collect());
                 add(self.named(CLAIM, &id.namespace, "").filter(is_its_claim).collect());
                 add(self.named(REVISION, &id.namespace, &id.name).filter(is_its_revision).collect());
             }
@@ -123,7 +123,10 @@ impl Observed {
             let mut json = edit_recreated(object, redact_all).json().clone();
             if object.id().is(POD) {
                 // Nothing reads the rest, which holds whatever webhooks have injected.
-                json.put(&["spec"], json!({"subdomain": object.spec()["subdomain"], "volumes": object.spec()["volumes"]}));
+                json.put(
+                    &["spec"],
+                    json!({"subdomain": object.spec()["subdomain"], "volumes": object.spec()["volumes"]}),
+                );
                 json.remove(&["metadata", "managedFields"]);
             }
             redact_all(&mut json);

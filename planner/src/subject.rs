@@ -12,6 +12,7 @@ use crate::json::Json;
 use crate::notice::{Notice, Refuse, Wait};
 use crate::object::{CONFIG_MAP, Object, ObjectRef, SECRET, SERVICE, content};
 use crate::plan::{Action, Step};
+use crate::schedule::Stage;
 use crate::work::{Move, Now, Work};
 
 pub(crate) struct Subject {
@@ -66,6 +67,11 @@ impl Subject {
     /// The old object, if it has been deleted and the new one is still to be made.
     pub fn half_replaced(&self) -> Option<&Object> {
         self.previous.as_ref().filter(|_| self.live.is_none())
+    }
+
+    /// A recreate that is under way goes first, as no other can start until it ends.
+    pub fn stage(&self, usual: Stage, cx: &Context<'_>) -> Stage {
+        if self.previous.is_some() && cx.record.recreating.is_some() { Stage::RESUME } else { usual }
     }
 
     /// The object that the manifest is compared with.

@@ -47,7 +47,7 @@ pub(crate) fn survey(cx: &mut Context<'_>) -> Schedule {
             set.report(&mut pending);
             sets.push((stage, set));
         } else if let Some(write) = objects::write(manifest, &subject, &mut pending, cx) {
-            schedule.add(if subject.half_replaced().is_some() { Stage::RESUME } else { stage }, write);
+            schedule.add(subject.stage(stage, cx), write);
             cx.pending_definitions.extend(manifest.id().is(CRD).then(|| manifest.id().clone()));
         } else if let Some(wait) = subject.live.as_ref().and_then(|live| readiness::of(live, cx)) {
             schedule.add(awaited(stage), wait);
@@ -91,10 +91,13 @@ fn survey_the_rest(schedule: &mut Schedule, pending: &mut Pending, cx: &mut Cont
         let member = cx.observed.get(&id).filter(|live| desired.app.owns(live));
         if let Some(member) = member.or(cx.previous.as_ref().filter(|_| is_being_replaced && id.is(SET))).cloned() {
             survey_member(&member, schedule, pending, cx);
-        } else if !matches!(desired.aim, Aim::Restart { .. }) {
+        } else if !matches!(desired.aim, Aim::Restart { .. }) && !cx.record.notes_on(&id).is_awaited {
             continue;
         }
         inventory.insert(id);
+    }
+    for id in inventory.iter().filter(|id| cx.observed.get(id).is_some_and(|live| !live.is_terminating())) {
+        cx.record.notes.entry(id.key()).and_modify(|notes| notes.is_awaited = false);
     }
     cx.record.inventory = inventory;
     if matches!(desired.aim, Aim::Restart { .. }) && cx.record.recreating.is_none() {

@@ -37,7 +37,7 @@ pub(crate) struct Work {
     pub requests: Vec<Request>,
     /// Sent if a PodDisruptionBudget refuses.
     pub fallback: Option<Request>,
-    /// Only one such work goes in a pass, and only after a swap of the record.
+    /// Only one such work goes in a pass.
     pub disruptive: bool,
     /// The object to record as being replaced, before anything is sent.
     pub recreating: Option<Value>,

@@ -15,6 +15,10 @@ use serde_json::Value;
 use stsplan_planner::model::{Fault, Outcome, Trial, World};
 use stsplan_planner::{Desired, Manifests, Observed, Placement, Query, plan};
 
+/// The trials spend a third of their time in the system allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const IMAGES: &[&str] = &["app:2", "app:2", "app:2", "app:3", "broken:1", "missing:1"];
 
 #[derive(Clone, Debug)]
@@ -63,8 +67,9 @@ fn history() -> impl Strategy<Value = History> {
     let edits = || proptest::collection::vec(scenario::edit(IMAGES), 1..4);
     let later = || change(proptest::option::weighted(0.4, edits()));
     let later = prop_oneof![5 => Just(vec![]), 4 => proptest::collection::vec(later(), 1), 1 => proptest::collection::vec(later(), 2)];
-    (scenario::app(), change(edits().prop_map(Some)), later, any::<u64>())
-        .prop_map(|(app, first, later, seed)| History { app, changes: [first].into_iter().chain(later).collect(), seed })
+    (scenario::app(), change(edits().prop_map(Some)), later, any::<u64>()).prop_map(|(app, first, later, seed)| {
+        History { app, changes: [first].into_iter().chain(later).collect(), seed }
+    })
 }
 
 fn desired(objects: &[Value]) -> Desired {
@@ -77,9 +82,13 @@ fn desired(objects: &[Value]) -> Desired {
 fn excuse(trial: &Trial, app: &AppSpec, waits: &[(&'static str, String)]) -> Option<&'static str> {
     let pods = trial.world().list(&Query::all("v1", "Pod", "default"));
     let is_bad = |image: &str| !image.starts_with("app:") && !image.starts_with("outsider:");
-    let bad_pods = Vec::from_iter(pods.iter().filter(|pod| is_bad(pod.json()["spec"]["containers"][0]["image"].as_str().unwrap())));
+    let bad_pods = Vec::from_iter(
+        pods.iter().filter(|pod| is_bad(pod.json()["spec"]["containers"][0]["image"].as_str().unwrap())),
+    );
     let is_protected = |pod: &str| {
-        app.sets.iter().any(|set| (0..set.partition.unwrap_or(0)).any(|index| pod == format!("{}-{}", set.name, set.start + index)))
+        app.sets.iter().any(|set| {
+            (0..set.partition.unwrap_or(0)).any(|index| pod == format!("{}-{}", set.name, set.start + index))
+        })
     };
     let waits_for = |code: &str| waits.iter().any(|wait| wait.0 == code);
     [
@@ -101,7 +110,8 @@ fn play(history: &History, counts: &mut BTreeMap<String, u64>) -> Result<(), Tes
     for change in &history.changes {
         let last = &specs[specs.len() - 1];
         specs.push(change.edits.as_ref().map_or_else(|| specs[specs.len() - 2].clone(), |edits| last.edited(edits)));
-        *counts.entry("spec: reverted halfway".into()).or_default() += u64::from(change.edits.is_none() && outcome == Outcome::Abandoned);
+        *counts.entry("spec: reverted halfway".into()).or_default() +=
+            u64::from(change.edits.is_none() && outcome == Outcome::Abandoned);
         if let Some(fault) = change.prelude {
             trial.strike(fault);
         }
@@ -117,7 +127,10 @@ fn play(history: &History, counts: &mut BTreeMap<String, u64>) -> Result<(), Tes
     let end = match &outcome {
         Outcome::Stalled(waits) => {
             let excuse = excuse(&trial, &specs[specs.len() - 1], waits);
-            format!("stalled, as {}", excuse.ok_or_else(|| TestCaseError::fail(format!("stalled: {waits:?}\n{}", story())))?)
+            format!(
+                "stalled, as {}",
+                excuse.ok_or_else(|| TestCaseError::fail(format!("stalled: {waits:?}\n{}", story())))?
+            )
         }
         other => format!("{other:?}").to_lowercase(),
     };
@@ -138,7 +151,12 @@ fn the_promises_hold_in_every_history() {
     let (histories, seed) = (setting("HISTORIES", 3000), setting("SEED", 1));
     let shard = |index: u64| {
         let cases = histories.div_ceil(SHARDS).try_into().unwrap();
-        let config = Config { cases, rng_seed: RngSeed::Fixed(seed * SHARDS + index), failure_persistence: None, ..Config::default() };
+        let config = Config {
+            cases,
+            rng_seed: RngSeed::Fixed(seed * SHARDS + index),
+            failure_persistence: None,
+            ..Config::default()
+        };
         let counts = RefCell::default();
         let result = TestRunner::new(config).run(&history(), |history| play(&history, &mut counts.borrow_mut()));
         if let Err(TestError::Fail(reason, history)) = &result {

@@ -58,6 +58,14 @@ pub enum Command {
         #[command(flatten)]
         execution: Execution,
     },
+    /// Play the change on a model of the cluster, with a crash and a pod failure at every point
+    Rehearse {
+        #[command(flatten)]
+        source: Source,
+        /// Start from a snapshot or from `kubectl get -o yaml` output, not from the cluster
+        #[arg(long, value_name = "FILE")]
+        state: Option<PathBuf>,
+    },
     /// Print the application's live objects, with secret values redacted, for `plan --state`
     Snapshot {
         #[command(flatten)]

@@ -17,7 +17,7 @@ use stsplan::{KubeCluster, Session};
 
 use crate::args::{Cli, Command, Connection, Named, PlanFormat, Source, StatusFormat};
 use crate::execute::execute;
-use crate::failure::{CHANGES_PENDING, ERROR, Failure, REFUSED};
+use crate::failure::{CHANGES_PENDING, ERROR, Failure, NOT_CONVERGED, REFUSED};
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -48,8 +48,8 @@ async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
     match command {
         Command::Plan { source, state, output, detailed_exitcode } => {
             let plan = match state {
-                Some(state) => plan_offline(&connection, &source, &state)?,
-                None => plan_live(&connection, &source, output).await?,
+                Some(state) => offline(&connection, &source, &state, planner::plan)?,
+                None => live(&connection, &source, async |session| plan_live(session, output).await).await?,
             };
             match output {
                 PlanFormat::Text => terminal::print_plan(&plan),
@@ -63,17 +63,26 @@ async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
             }
         }
         Command::Apply { source, plan, execution } => {
-            let manifests = input::manifests(&source)?;
-            let (cluster, namespace) = connection.open().await?;
-            let session = Session::open(&cluster, &manifests, &connection.placement(&source, namespace)).await?;
-            execute(session, &execution, plan.as_deref()).await
+            live(&connection, &source, async |session| execute(session, &execution, plan.as_deref()).await).await
+        }
+        Command::Rehearse { source, state } => {
+            let rehearsal = match state {
+                Some(state) => offline(&connection, &source, &state, planner::model::rehearse)?,
+                None => live(&connection, &source, async |mut session| Ok(session.rehearse().await?)).await?,
+            };
+            terminal::print(&rehearsal.to_string())?;
+            match rehearsal.violation() {
+                _ if !rehearsal.plan().refusals.is_empty() => Err(Failure::silent(REFUSED)),
+                Some(_) => Err(Failure::silent(NOT_CONVERGED)),
+                None => Ok(()),
+            }
         }
         Command::Snapshot { source } => {
-            let manifests = input::manifests(&source)?;
-            let (cluster, namespace) = connection.open().await?;
-            let mut session = Session::open(&cluster, &manifests, &connection.placement(&source, namespace)).await?;
-            session.identify_cluster().await?;
-            terminal::print_json(&session.snapshot().await?)
+            let snapshot = async |mut session: Session<'_, KubeCluster>| {
+                session.identify_cluster().await?;
+                terminal::print_json(&session.snapshot().await?)
+            };
+            live(&connection, &source, snapshot).await
         }
         Command::Status { app, output } => {
             let (_, _, status) = find(&connection, &app).await?;
@@ -98,10 +107,17 @@ async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
     }
 }
 
-async fn plan_live(connection: &Connection, source: &Source, output: PlanFormat) -> Result<Plan, Failure> {
+async fn live<T>(
+    connection: &Connection,
+    source: &Source,
+    work: impl AsyncFnOnce(Session<'_, KubeCluster>) -> Result<T, Failure>,
+) -> Result<T, Failure> {
     let manifests = input::manifests(source)?;
     let (cluster, namespace) = connection.open().await?;
-    let mut session = Session::open(&cluster, &manifests, &connection.placement(source, namespace)).await?;
+    work(Session::open(&cluster, &manifests, &connection.placement(source, namespace)).await?).await
+}
+
+async fn plan_live(mut session: Session<'_, KubeCluster>, output: PlanFormat) -> Result<Plan, Failure> {
     // Only the JSON form can be applied later.
     if output == PlanFormat::Json {
         session.identify_cluster().await?;
@@ -109,7 +125,12 @@ async fn plan_live(connection: &Connection, source: &Source, output: PlanFormat)
     Ok(session.plan().await?)
 }
 
-fn plan_offline(connection: &Connection, source: &Source, state: &Path) -> Result<Plan, Failure> {
+fn offline<T>(
+    connection: &Connection,
+    source: &Source,
+    state: &Path,
+    work: fn(&Desired, &Observed) -> T,
+) -> Result<T, Failure> {
     let manifests = input::manifests(source)?;
     let mut observed = Observed::default();
     observed.set_time(SystemTime::now());
@@ -117,7 +138,7 @@ fn plan_offline(connection: &Connection, source: &Source, state: &Path) -> Resul
     let namespace = connection.given_namespace().map(String::from).or(namespace).unwrap_or_else(|| "default".into());
     let desired = Desired::new(&manifests, &connection.placement(source, namespace), &observed)?;
     observed.unredact(&desired);
-    Ok(planner::plan(&desired, &observed))
+    Ok(work(&desired, &observed))
 }
 
 async fn find(connection: &Connection, named: &Named) -> Result<(KubeCluster, App, Status), Failure> {

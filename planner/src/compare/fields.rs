@@ -118,7 +118,10 @@ impl Fields {
     /// Those of these fields whose values differ between two objects.
     pub fn changed(&self, old: &Value, new: &Value) -> Self {
         let differing = |(key, child): (&String, &Self)| {
-            let pick = |value: &Value| match (key.strip_prefix("f:"), key.get(2..).and_then(|key| serde_json::from_str(key).ok())) {
+            let pick = |value: &Value| match (
+                key.strip_prefix("f:"),
+                key.get(2..).and_then(|key| serde_json::from_str(key).ok()),
+            ) {
                 (Some(name), _) => value[name].clone(),
                 (None, Some(key)) => value.items().iter().find(|item| has_key(item, &key)).cloned().unwrap_or_default(),
                 (None, None) => value.is_null().into(),

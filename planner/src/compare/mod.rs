@@ -24,6 +24,7 @@ use crate::render::diff;
 use crate::request::{Request, Verb};
 
 /// A write that an object needs.
+#[derive(Clone)]
 pub(crate) struct Change {
     /// Null for a new object.
     pub before: Value,
@@ -31,18 +32,20 @@ pub(crate) struct Change {
     /// The changed fields that only a new object can have.
     pub immutable: Vec<&'static str>,
     pub verified: bool,
+    pub wants_diff: bool,
 }
 
 impl Change {
     pub fn creation(id: &ObjectRef, body: &Value, cx: &mut Context<'_>) -> Self {
         let verified = cx.verify(Request::create(id, body.clone()), None);
-        Self { before: Value::Null, after: body.clone(), immutable: Vec::new(), verified }
+        Self { before: Value::Null, after: body.clone(), immutable: Vec::new(), verified, wants_diff: cx.wants_diffs }
     }
 
     /// `None` if applying `body` would leave the object as it is.
     pub fn between(body: &Value, live: &Object, cx: &mut Context<'_>) -> Option<Self> {
         let ownership = Ownership::for_applying(body, live);
-        let (before, predicted) = (content(live.json()), ownership.predict(body, live));
+        let before = content(live.json());
+        let predicted = ownership.predict(body, &before);
         if before == predicted {
             return None;
         }
@@ -70,18 +73,19 @@ impl Change {
         if !change.immutable.is_empty() {
             change.check_recreation(body, live, cx);
         }
-        Some(change)
+        Some(Self { wants_diff: cx.wants_diffs, ..change })
     }
 
     /// For an object that has been deleted in order to be replaced.
     pub fn replacement(body: &Value, previous: &Object, cx: &mut Context<'_>) -> Self {
-        let predicted = Ownership::for_applying(body, previous).predict(body, previous);
+        let before = content(previous.json());
+        let predicted = Ownership::for_applying(body, previous).predict(body, &before);
         let verified = verify_new(previous.id(), body, cx);
-        Self { verified, ..Self::of(previous.id(), content(previous.json()), predicted) }
+        Self { verified, wants_diff: cx.wants_diffs, ..Self::of(previous.id(), before, predicted) }
     }
 
     pub fn of(id: &ObjectRef, before: Value, after: Value) -> Self {
-        Self { immutable: immutable::changed(id, &before, &after), before, after, verified: false }
+        Self { immutable: immutable::changed(id, &before, &after), before, after, verified: false, wants_diff: false }
     }
 
     pub fn immutable_fields(id: &ObjectRef, before: &Value, after: &Value) -> Vec<&'static str> {
@@ -117,7 +121,9 @@ impl Change {
                 .for_each(|key| drop(object.remove(&["metadata", "annotations", key])));
             canonical(&object, Place::root(&object))
         };
-        !self.before.is_null() && unmarked(&self.before) == unmarked(&self.after)
+        !self.before.is_null()
+            && self.before["metadata"]["labels"][APP_LABEL].is_null()
+            && unmarked(&self.before) == unmarked(&self.after)
     }
 
     /// The reason for an update that has no better one.
@@ -130,7 +136,7 @@ impl Change {
     }
 
     pub fn diff(&self) -> String {
-        diff::unified(&self.before, &self.after)
+        if self.wants_diff { diff::unified(&self.before, &self.after) } else { String::new() }
     }
 }
 

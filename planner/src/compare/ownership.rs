@@ -108,8 +108,9 @@ impl Ownership {
         self.foreign().find(|(_, fields)| fields.at(path).is_some()).map(|(entry, _)| entry["manager"].text())
     }
 
-    pub fn predict(&self, body: &Value, live: &Object) -> Value {
-        predict(body, &content(live.json()), &self.ours, &self.theirs())
+    /// `live` is the object's content.
+    pub fn predict(&self, body: &Value, live: &Value) -> Value {
+        predict(body, live, &self.ours, &self.theirs())
     }
 
     pub fn is_in_place(&self) -> bool {

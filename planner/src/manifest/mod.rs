@@ -86,7 +86,10 @@ impl Manifests {
             let (app, resources) = StatefulApp::parse(value).map_err(blame)?;
             self.app = Some((app, origin.clone()));
             let origin = origin.within(&["spec", "resources"]);
-            return resources.into_iter().enumerate().try_for_each(|(index, item)| self.add_from(item, origin.item(index)));
+            return resources
+                .into_iter()
+                .enumerate()
+                .try_for_each(|(index, item)| self.add_from(item, origin.item(index)));
         }
         normalize::values(&mut value).map_err(blame)?;
         schema::check(&value, self.lenient).map_err(blame)?;
@@ -100,5 +103,3 @@ impl Manifests {
         self.objects.iter().map(|(object, _)| object.id().api_version.as_str())
     }
 }
-
-

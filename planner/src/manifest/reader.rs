@@ -37,7 +37,9 @@ impl<'de> de::Deserializer<'de> for Reader<'de> {
             },
             Value::String(text) => visitor.visit_str(text),
             Value::Array(items) => visitor.visit_seq(Items { items: items.iter().enumerate(), lenient: self.lenient }),
-            Value::Object(map) => visitor.visit_map(Entries { entries: map.iter(), current: None, lenient: self.lenient }),
+            Value::Object(map) => {
+                visitor.visit_map(Entries { entries: map.iter(), current: None, lenient: self.lenient })
+            }
         }
     }
 
@@ -68,7 +70,10 @@ impl<'a> Reader<'a> {
         if let Some((key, _)) = self.value.entries().find(|(key, _)| !self.lenient && !known.contains(&key.as_str())) {
             let distance = |field: &&&str| strsim::osa_distance(&key.to_lowercase(), &field.to_lowercase());
             let hint = known.iter().min_by_key(distance).filter(|nearest| distance(nearest) <= 2.max(key.len() / 5));
-            return Err(Flaw::new(&[key], hint.map_or("unknown field".into(), |hint| format!("unknown field; did you mean {hint}?"))));
+            return Err(Flaw::new(
+                &[key],
+                hint.map_or("unknown field".into(), |hint| format!("unknown field; did you mean {hint}?")),
+            ));
         }
         Ok(Entries { entries: map.iter(), current: None, lenient: self.lenient })
     }
@@ -84,7 +89,9 @@ impl<'de> SeqAccess<'de> for Items<'de> {
 
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Flaw> {
         let Some((index, value)) = self.items.next() else { return Ok(None) };
-        seed.deserialize(Reader { value, lenient: self.lenient }).map(Some).map_err(|flaw| flaw.within(Segment::Index(index)))
+        seed.deserialize(Reader { value, lenient: self.lenient })
+            .map(Some)
+            .map_err(|flaw| flaw.within(Segment::Index(index)))
     }
 }
 
@@ -131,7 +138,10 @@ impl de::Error for Flaw {
             other => other,
         };
         let is_unquoted = expected == "a string" && ["a number", "a boolean"].contains(&found);
-        Self::new(&[], format!("expected {expected}, found {found}{}", if is_unquoted { "; put it in quotes" } else { "" }))
+        Self::new(
+            &[],
+            format!("expected {expected}, found {found}{}", if is_unquoted { "; put it in quotes" } else { "" }),
+        )
     }
 
     fn invalid_value(found: Unexpected<'_>, expected: &dyn Expected) -> Self {

@@ -5,11 +5,9 @@ use serde_json::{Value, json};
 use super::World;
 use crate::compare::{Change, Fields, predict};
 use crate::json::{Json, overlay};
-use crate::object::{CLAIM, Object, ObjectRef, POD, SET, STORAGE_CLASS, content, selects};
+use crate::object::{BUDGET, CLAIM, Object, ObjectRef, POD, SET, STORAGE_CLASS, content, selects};
 use crate::request::{ApiError, FIELD_MANAGER, Request, Verb};
 use crate::volumes::Volume;
-
-const BUDGET: crate::object::Kind = ("policy/v1", "PodDisruptionBudget");
 
 impl World {
     /// Handles one write, and returns the reply.
@@ -22,7 +20,9 @@ impl World {
         let (id, body) = (&request.target, &request.body);
         let Some(live) = self.get(id).cloned() else {
             return match request.verb {
-                Verb::Apply if !body["metadata"]["uid"].is_null() => Err(ApiError::new(409, "uid mismatch: no such object")),
+                Verb::Apply if !body["metadata"]["uid"].is_null() => {
+                    Err(ApiError::new(409, "uid mismatch: no such object"))
+                }
                 Verb::Apply | Verb::Create => self.create(manager, request),
                 _ => Err(ApiError::new(404, format!("{id} not found"))),
             };
@@ -36,7 +36,10 @@ impl World {
         if request.verb == Verb::Evict {
             self.check_budgets(&live)?;
         }
-        if ["uid", "resourceVersion"].iter().any(|key| !expected[key].is_null() && expected[key] != live.metadata()[key]) {
+        if ["uid", "resourceVersion"]
+            .iter()
+            .any(|key| !expected[key].is_null() && expected[key] != live.metadata()[key])
+        {
             return Err(ApiError::new(409, format!("{id} has been modified")));
         }
         if matches!(request.verb, Verb::Delete | Verb::Evict) {
@@ -50,7 +53,8 @@ impl World {
             }
             return Ok(json!({"kind": "Status", "status": "Success"}));
         }
-        let mut new = if request.verb == Verb::Apply { applied(manager, body, &live) } else { patched(manager, body, &live) };
+        let mut new =
+            if request.verb == Verb::Apply { applied(manager, body, &live) } else { patched(manager, body, &live) };
         self.admit(id, &mut new, Some(&live))?;
         if new["spec"] != *live.spec() && !live.metadata()["generation"].is_null() {
             new.put(&["metadata", "generation"], live.metadata()["generation"].int() + 1);
@@ -79,12 +83,16 @@ impl World {
 
     /// Fills in defaults, and validates.
     pub(super) fn admit(&self, id: &ObjectRef, new: &mut Value, old: Option<&Object>) -> Result<(), ApiError> {
-        let invalid = |field: &str, why: &str| ApiError { field: field.into(), ..ApiError::new(422, format!("{field}: {why}")) };
+        let invalid =
+            |field: &str, why: &str| ApiError { field: field.into(), ..ApiError::new(422, format!("{field}: {why}")) };
         if id.is(SET) {
             default_set(new);
             let strategy = &new["spec"]["updateStrategy"];
             if strategy["type"] == "OnDelete" && !strategy["rollingUpdate"].is_null() {
-                return Err(invalid("spec.updateStrategy.rollingUpdate", "only allowed for updateStrategy 'RollingUpdate'"));
+                return Err(invalid(
+                    "spec.updateStrategy.rollingUpdate",
+                    "only allowed for updateStrategy 'RollingUpdate'",
+                ));
             }
             if !selects(&new["spec"]["selector"], &new["spec"]["template"]["metadata"]["labels"]) {
                 return Err(invalid("spec.template.metadata.labels", "`selector` does not match template `labels`"));
@@ -106,7 +114,9 @@ impl World {
         let class = self.get(&ObjectRef::of(STORAGE_CLASS, "", before.class.unwrap_or_default()));
         match after.size.cmp(&before.size) {
             std::cmp::Ordering::Equal => Ok(()),
-            std::cmp::Ordering::Less => Err(invalid("spec.resources.requests.storage", "field can not be less than before")),
+            std::cmp::Ordering::Less => {
+                Err(invalid("spec.resources.requests.storage", "field can not be less than before"))
+            }
             _ if old.status()["phase"] == "Pending" => Err(invalid("spec", "is immutable except for bound claims")),
             _ if class.is_some_and(|class| class.json()["allowVolumeExpansion"] != true) => {
                 Err(ApiError::new(403, "the storageclass that provisions the pvc must support resize"))
@@ -129,10 +139,11 @@ impl World {
         let pods = Vec::from_iter(self.state.named(POD, namespace, "").filter(|pod| covers(budget, pod)));
         let owners = self.state.named(SET, namespace, "").filter(|set| pods.iter().any(|pod| pod.is_owned_by(set)));
         let expected: i64 = owners.map(|set| set.spec()["replicas"].int()).sum();
-        let amount = |value: &Value| match value.text().strip_suffix('%').and_then(|percent| percent.parse::<i32>().ok()) {
-            Some(percent) => (expected * i64::from(percent) + 99) / 100,
-            None => value.int(),
-        };
+        let amount =
+            |value: &Value| match value.text().strip_suffix('%').and_then(|percent| percent.parse::<i32>().ok()) {
+                Some(percent) => (expected * i64::from(percent) + 99) / 100,
+                None => value.int(),
+            };
         let desired = match &budget.spec()["maxUnavailable"] {
             Value::Null => amount(&budget.spec()["minAvailable"]),
             most => expected.saturating_sub(amount(most)),
@@ -142,7 +153,12 @@ impl World {
             true => healthy > desired,
             false => healthy >= desired || budget.spec()["unhealthyPodEvictionPolicy"] == "AlwaysAllow",
         };
-        let refusal = || format!("The disruption budget {} needs {desired} healthy pods and has {healthy} currently", budget.id().name);
+        let refusal = || {
+            format!(
+                "The disruption budget {} needs {desired} healthy pods and has {healthy} currently",
+                budget.id().name
+            )
+        };
         if is_allowed { Ok(()) } else { Err(ApiError::new(429, refusal())) }
     }
 }
@@ -153,8 +169,10 @@ fn entry(manager: &str, operation: &str, object: &Value, fields: &Fields) -> Val
 
 /// The fields of one entry of `managedFields`, and the other entries.
 fn split<'a>(manager: &str, operation: &str, live: &'a Object) -> (Fields, Vec<(&'a Value, Fields)>) {
-    let entries = live.metadata()["managedFields"].items().iter().map(|entry| (entry, Fields::parse(&entry["fieldsV1"])));
-    let (own, others): (Vec<_>, Vec<_>) = entries.partition(|(e, _)| e["manager"] == manager && e["operation"] == operation);
+    let entries =
+        live.metadata()["managedFields"].items().iter().map(|entry| (entry, Fields::parse(&entry["fieldsV1"])));
+    let (own, others): (Vec<_>, Vec<_>) =
+        entries.partition(|(e, _)| e["manager"] == manager && e["operation"] == operation);
     (own.into_iter().next().map(|(_, fields)| fields).unwrap_or_default(), others)
 }
 
@@ -178,7 +196,9 @@ fn applied(manager: &str, body: &Value, live: &Object) -> Value {
     let mut new = predict(&body, live.json(), &ours, &theirs);
     // The planner's prediction takes this field to be ours by then. A server goes by who does own it.
     let rolling = ["spec", "updateStrategy", "rollingUpdate"];
-    if new["spec"]["updateStrategy"]["type"] == "OnDelete" && (ours.at(&rolling).is_none() || theirs.at(&rolling).is_some()) {
+    if new["spec"]["updateStrategy"]["type"] == "OnDelete"
+        && (ours.at(&rolling).is_none() || theirs.at(&rolling).is_some())
+    {
         new.put(&rolling, live.json().at(&rolling).clone());
     }
     set_managers(&mut new, live, entry(manager, "Apply", &body, &Fields::of(&body)), others);

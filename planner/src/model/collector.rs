@@ -12,8 +12,14 @@ impl World {
         if !object.is_terminating() {
             // An owner of another kind may just not have been observed.
             let is_gone = |owner: &Value| {
-                let id = ObjectRef::new(owner["apiVersion"].text(), owner["kind"].text(), &id.namespace, owner["name"].text());
-                matches!(&*id.kind, "StatefulSet" | "Pod") && self.get(&id).is_none_or(|live| live.uid() != owner["uid"].text())
+                let id = ObjectRef::new(
+                    owner["apiVersion"].text(),
+                    owner["kind"].text(),
+                    &id.namespace,
+                    owner["name"].text(),
+                );
+                matches!(&*id.kind, "StatefulSet" | "Pod")
+                    && self.get(&id).is_none_or(|live| live.uid() != owner["uid"].text())
             };
             let is_garbage = !object.owners().is_empty() && object.owners().iter().all(is_gone);
             if is_garbage {
@@ -29,7 +35,8 @@ impl World {
         let orphans = object.metadata()["finalizers"].items().contains(&"orphan".into());
         match self.state.objects.values().find(is_known_dependent).filter(|_| orphans).cloned() {
             Some(dependent) => {
-                let others = Vec::from_iter(dependent.owners().iter().filter(|owner| owner["uid"] != object.uid()).cloned());
+                let others =
+                    Vec::from_iter(dependent.owners().iter().filter(|owner| owner["uid"] != object.uid()).cloned());
                 self.edit(dependent.id(), |json| json.put(&["metadata", "ownerReferences"], others));
             }
             None => self.remove(id),

@@ -49,7 +49,13 @@ impl World {
         let (id, spec) = (set.id(), set.spec());
         let live = self.get(id).filter(|live| live.uid() == set.uid() && !live.is_terminating()).cloned();
         let mut pods = BTreeMap::new();
-        for (ordinal, pod) in self.state.numbered(POD, &id.namespace, &id.name).into_iter().map(|(n, pod)| (n, pod.clone())).collect::<Vec<_>>() {
+        for (ordinal, pod) in self
+            .state
+            .numbered(POD, &id.namespace, &id.name)
+            .into_iter()
+            .map(|(n, pod)| (n, pod.clone()))
+            .collect::<Vec<_>>()
+        {
             let matches = selects(&spec["selector"], &pod.metadata()["labels"]);
             // Before it adopts, the controller reads the set afresh.
             let adopts = matches && pod.controller().is_none() && !pod.is_terminating() && live.is_some();
@@ -97,7 +103,9 @@ impl World {
                 return None;
             }
             // The controller tries to add the missing volume to the pod, which the server forbids, and gives up.
-            let has_claim = |name: &String| pod.spec()["volumes"].items().iter().any(|v| v["persistentVolumeClaim"]["claimName"] == **name);
+            let has_claim = |name: &String| {
+                pod.spec()["volumes"].items().iter().any(|v| v["persistentVolumeClaim"]["claimName"] == **name)
+            };
             if !claim_names(view.set, &pod.id().name).iter().all(has_claim) {
                 return None;
             }
@@ -128,7 +136,9 @@ impl World {
 
     fn is_available(&self, view: &View<'_>, pod: &Object) -> bool {
         let wait = view.set.spec()["minReadySeconds"].int();
-        let has_lasted = |ready: &Value| wait == 0 || ready["lastTransitionTime"].time().is_some_and(|t| t.saturating_add(wait) < self.state.now);
+        let has_lasted = |ready: &Value| {
+            wait == 0 || ready["lastTransitionTime"].time().is_some_and(|t| t.saturating_add(wait) < self.state.now)
+        };
         !pod.is_terminating() && pod.condition("Ready").is_some_and(has_lasted)
     }
 
@@ -141,7 +151,9 @@ impl World {
         for (template, name) in set.spec()["volumeClaimTemplates"].items().iter().zip(claim_names(set, &id.name)) {
             let claim = ObjectRef::of(CLAIM, namespace, name);
             match self.get(&claim) {
-                Some(old) if old.is_terminating() || old.owners().iter().any(|owner| owner["kind"] == "Pod") => return false,
+                Some(old) if old.is_terminating() || old.owners().iter().any(|owner| owner["kind"] == "Pod") => {
+                    return false;
+                }
                 Some(_) => continue,
                 None => {}
             }
@@ -152,7 +164,8 @@ impl World {
         }
         let is_held_back = view.first_rolled.is_some_and(|first| ordinal < first);
         let revision = if is_held_back { &view.current_revision } else { &view.update_revision };
-        let stored = self.get(&ObjectRef::of(REVISION, namespace, revision)).map(|stored| &stored.json()["data"]["spec"]);
+        let stored =
+            self.get(&ObjectRef::of(REVISION, namespace, revision)).map(|stored| &stored.json()["data"]["spec"]);
         let template = &stored.unwrap_or(set.spec())["template"];
         let mut pod = id.skeleton();
         pod.put(&["metadata", "labels"], template["metadata"]["labels"].clone());
@@ -160,7 +173,8 @@ impl World {
         pod.put(&["metadata", "labels", POD_NAME_LABEL], &*id.name);
         pod.put(&["metadata", "ownerReferences"], json!([reference(set)]));
         pod.put(&["spec"], pod_spec(set, &id.name));
-        let images = template["spec"]["containers"].items().iter().map(|container| json!({"image": container["image"]}));
+        let images =
+            template["spec"]["containers"].items().iter().map(|container| json!({"image": container["image"]}));
         pod.put(&["spec", "containers"], Value::from_iter(images));
         pod.put(&["status", "phase"], "Pending");
         self.store(pod).is_some()
@@ -184,12 +198,18 @@ impl World {
     fn report(&mut self, live: &Object, view: &View<'_>) -> bool {
         let is_done = |ordinal: u32| {
             let pod = view.pods.get(&ordinal);
-            pod.is_some_and(|pod| pod.label(REVISION_LABEL) == Some(&view.update_revision) && pod.condition("Ready").is_some())
+            pod.is_some_and(|pod| {
+                pod.label(REVISION_LABEL) == Some(&view.update_revision) && pod.condition("Ready").is_some()
+            })
         };
-        let has_rolled = view.first_rolled.is_some() && view.pods.len() == view.members.len() && view.members.clone().all(is_done);
+        let has_rolled =
+            view.first_rolled.is_some() && view.pods.len() == view.members.len() && view.members.clone().all(is_done);
         let current = if has_rolled { &view.update_revision } else { &view.current_revision };
         let (generation, status) = (&view.set.metadata()["generation"], live.status());
-        if status["observedGeneration"] == *generation && status["currentRevision"] == **current && status["updateRevision"] == *view.update_revision {
+        if status["observedGeneration"] == *generation
+            && status["currentRevision"] == **current
+            && status["updateRevision"] == *view.update_revision
+        {
             return false;
         }
         let status = json!({"observedGeneration": generation, "currentRevision": current, "updateRevision": view.update_revision});
@@ -198,11 +218,17 @@ impl World {
     }
 
     fn revision_of(&self, set: &Object) -> Option<String> {
-        let is_its = |revision: &&Object| revision.id().name.rsplit_once('-').is_some_and(|(stem, _)| stem == set.id().name);
+        let is_its =
+            |revision: &&Object| revision.id().name.rsplit_once('-').is_some_and(|(stem, _)| stem == set.id().name);
         let has_template = |revision: &&Object| revision.json()["data"]["spec"]["template"] == set.spec()["template"];
         let mut revisions = self.state.named(REVISION, &set.id().namespace, &set.id().name);
-        let latest = set.status()["updateRevision"].as_str().and_then(|name| self.get(&ObjectRef::of(REVISION, &set.id().namespace, name)));
-        latest.filter(has_template).or_else(|| revisions.find(|r| is_its(r) && has_template(r))).map(|r| r.id().name.clone())
+        let latest = set.status()["updateRevision"]
+            .as_str()
+            .and_then(|name| self.get(&ObjectRef::of(REVISION, &set.id().namespace, name)));
+        latest
+            .filter(has_template)
+            .or_else(|| revisions.find(|r| is_its(r) && has_template(r)))
+            .map(|r| r.id().name.clone())
     }
 
     fn add_revision(&mut self, set: &Object, name: &str) {
@@ -235,7 +261,11 @@ fn reference(owner: &Object) -> Value {
 }
 
 fn claim_names(set: &Object, pod: &str) -> Vec<String> {
-    set.spec()["volumeClaimTemplates"].items().iter().map(|t| format!("{}-{pod}", t["metadata"]["name"].text())).collect()
+    set.spec()["volumeClaimTemplates"]
+        .items()
+        .iter()
+        .map(|t| format!("{}-{pod}", t["metadata"]["name"].text()))
+        .collect()
 }
 
 fn pod_spec(set: &Object, pod: &str) -> Value {

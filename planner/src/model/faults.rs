@@ -61,14 +61,17 @@ impl World {
     pub(super) fn suffer(&mut self, fault: Fault) -> Option<Object> {
         let (kind, number) = match fault {
             Fault::PodFails(number) | Fault::PodDeleted(number) => (POD, number),
-            Fault::OutsideScale(number) | Fault::OutsideImage(number) | Fault::OutsideAnnotation(number) => (SET, number),
+            Fault::OutsideScale(number) | Fault::OutsideImage(number) | Fault::OutsideAnnotation(number) => {
+                (SET, number)
+            }
             Fault::OutsideDeletion(number) => (CONFIG_MAP, number),
             _ => return None,
         };
         let mut candidates = self.all(kind);
         candidates.retain(|object| !object.is_terminating() && object.label(RECORD_LABEL).is_none());
         let victim = candidates.get(usize::from(number) % candidates.len().max(1))?.clone();
-        let mut patch = |patch: Value| self.send_as("outsider", &Request::new(Verb::Patch, victim.id().clone(), patch)).ok();
+        let mut patch =
+            |patch: Value| self.send_as("outsider", &Request::new(Verb::Patch, victim.id().clone(), patch)).ok();
         match fault {
             Fault::OutsideScale(_) => drop(patch(json!({"spec": {"replicas": victim.spec()["replicas"].int() + 1}}))?),
             Fault::OutsideAnnotation(_) => drop(patch(json!({"metadata": {"annotations": {"outsider": "was here"}}}))?),

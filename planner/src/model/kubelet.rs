@@ -16,7 +16,9 @@ impl World {
         let status = match pod.status()["phase"].text() {
             _ if pod.condition("Ready").is_some() || self.sick.contains(pod.uid()) => return false,
             "" if pod.controller().is_none() => json!({"phase": "Succeeded"}),
-            "Pending" if !has_image(pod.spec(), "missing") && claims_of(pod).all(is_bound) => json!({"phase": "Running"}),
+            "Pending" if !has_image(pod.spec(), "missing") && claims_of(pod).all(is_bound) => {
+                json!({"phase": "Running"})
+            }
             "Running" if !has_image(pod.spec(), "broken") => {
                 // A container takes longer to turn ready than the garbage collector takes to hear of its pod.
                 self.newly_owned.remove(pod.id());
@@ -68,6 +70,7 @@ fn has_image(pod_spec: &Value, word: &str) -> bool {
 }
 
 pub(super) fn claims_of(pod: &Object) -> impl Iterator<Item = ObjectRef> {
-    let names = pod.spec()["volumes"].items().iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
+    let names =
+        pod.spec()["volumes"].items().iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
     names.map(|name| ObjectRef::of(CLAIM, &pod.id().namespace, name))
 }

@@ -25,8 +25,9 @@ pub use self::faults::Fault;
 pub use self::rehearsal::{Rehearsal, rehearse};
 pub use self::trial::{Outcome, Trial};
 use crate::json::Json;
-use crate::object::{CLAIM, Kind, Object, ObjectRef, POD, SET, STORAGE_CLASS};
-use crate::observed::Observed;
+use crate::kinds::is_cluster_scoped;
+use crate::object::{CLAIM, CRD, Kind, Object, ObjectRef, POD, SET, STORAGE_CLASS, group_of};
+use crate::observed::{Kinds, Observed};
 use crate::request::Query;
 
 /// One change to one object.
@@ -106,8 +107,31 @@ impl World {
         let name = query.name.as_deref().unwrap_or_default();
         let first = ObjectRef::new(&query.api_version, &query.kind, &query.namespace, name);
         let rest = self.state.objects.range(first..).map(|(_, object)| object);
-        let of_kind = rest.take_while(|object| object.id().kind == query.kind && object.id().namespace == query.namespace);
+        let of_kind =
+            rest.take_while(|object| object.id().kind == query.kind && object.id().namespace == query.namespace);
         of_kind.filter(|object| query.matches(object)).cloned().collect()
+    }
+
+    /// The kinds that an API version serves: the usual built-in ones, and those of the CRDs that are there.
+    pub fn kinds(&self, api_version: &str) -> Kinds {
+        let built_in = match api_version {
+            "v1" => {
+                "ConfigMap Endpoints Namespace PersistentVolume PersistentVolumeClaim Pod Secret Service ServiceAccount"
+            }
+            "apps/v1" => "DaemonSet Deployment StatefulSet",
+            "apiextensions.k8s.io/v1" => "CustomResourceDefinition",
+            "autoscaling/v2" => "HorizontalPodAutoscaler",
+            "batch/v1" => "CronJob Job",
+            "networking.k8s.io/v1" => "Ingress NetworkPolicy",
+            "policy/v1" => "PodDisruptionBudget",
+            "rbac.authorization.k8s.io/v1" => "ClusterRole ClusterRoleBinding Role RoleBinding",
+            "storage.k8s.io/v1" => "StorageClass",
+            _ => "",
+        };
+        let built_in = built_in.split_whitespace().map(|kind| (kind.into(), !is_cluster_scoped(api_version, kind)));
+        let custom =
+            self.state.named(CRD, "", "").map(Object::spec).filter(|spec| spec["group"] == group_of(api_version));
+        built_in.chain(custom.map(|spec| (spec["names"]["kind"].text().into(), spec["scope"] != "Cluster"))).collect()
     }
 
     /// One object.
@@ -146,12 +170,13 @@ impl World {
         let coin = choice >> 32 & 1 == 1;
         actors[start..].iter().chain(&actors[..start]).any(|object| {
             let id = object.id();
-            self.collect(id) || match id.kind.as_str() {
-                "StatefulSet" => self.run_set(id, coin),
-                "Pod" => self.run_pod(object),
-                "PersistentVolumeClaim" => self.run_claim(object),
-                _ => self.run_other(object),
-            }
+            self.collect(id)
+                || match id.kind.as_str() {
+                    "StatefulSet" => self.run_set(id, coin),
+                    "Pod" => self.run_pod(object),
+                    "PersistentVolumeClaim" => self.run_claim(object),
+                    _ => self.run_other(object),
+                }
         })
     }
 

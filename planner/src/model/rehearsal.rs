@@ -47,8 +47,15 @@ struct Group {
 pub fn rehearse(desired: &Desired, observed: &Observed) -> Rehearsal {
     let plan = plan(desired, observed);
     let tries_offline_growth = plan.steps.iter().any(|step| step.action == Action::ResizeClaim);
-    let mut rehearsal =
-        Rehearsal { plan, writes: 0, stride: 1, tries_offline_growth, timeline: Vec::new(), groups: Vec::new(), finding: None };
+    let mut rehearsal = Rehearsal {
+        plan,
+        writes: 0,
+        stride: 1,
+        tries_offline_growth,
+        timeline: Vec::new(),
+        groups: Vec::new(),
+        finding: None,
+    };
     if !rehearsal.plan.refusals.is_empty() || rehearsal.plan.steps.is_empty() {
         return rehearsal;
     }
@@ -85,7 +92,9 @@ pub fn rehearse(desired: &Desired, observed: &Observed) -> Rehearsal {
 fn timeline(trial: &Trial) -> Vec<(String, Vec<Option<bool>>)> {
     let frames = trial.checker().frames();
     let mut pods = Vec::from_iter(BTreeSet::from_iter(frames.iter().flat_map(|frame| frame.keys())));
-    pods.sort_by_key(|(namespace, name)| (namespace, name.rsplit_once('-').map(|(set, ordinal)| (set, ordinal.len(), ordinal))));
+    pods.sort_by_key(|(namespace, name)| {
+        (namespace, name.rsplit_once('-').map(|(set, ordinal)| (set, ordinal.len(), ordinal)))
+    });
     pods.into_iter().map(|pod| (pod.1.clone(), frames.iter().map(|frame| frame.get(pod).copied()).collect())).collect()
 }
 
@@ -108,7 +117,8 @@ impl Rehearsal {
             _ => None,
         };
         let position = trial.history().len();
-        let stall = stall.map(|why| Violation { promise: 4, message: format!("it does not converge: {why}"), position });
+        let stall =
+            stall.map(|why| Violation { promise: 4, message: format!("it does not converge: {why}"), position });
         if let Some(violation) = trial.violation().cloned().or(stall)
             && self.violation().is_none_or(|shortest| violation.position < shortest.position)
         {
@@ -125,7 +135,10 @@ impl Rehearsal {
         let severity = |(ready, members): &(usize, usize)| (members - ready, *members > 0, usize::MAX - ready);
         let lowest = availability.max_by_key(severity).unwrap_or_default();
         match self.groups.iter_mut().find(|group| group.name == name) {
-            Some(group) => (group.histories, group.lowest) = (group.histories + 1, std::cmp::max_by_key(group.lowest, lowest, severity)),
+            Some(group) => {
+                (group.histories, group.lowest) =
+                    (group.histories + 1, std::cmp::max_by_key(group.lowest, lowest, severity))
+            }
             None => self.groups.push(Group { name, histories: 1, lowest }),
         }
         trial
@@ -141,7 +154,8 @@ impl Rehearsal {
                 None => " ",
             };
             let columns = states.chunks(states.len().div_ceil(WIDEST_TIMELINE));
-            let bar: String = columns.map(|frames| mark(frames).repeat((WIDEST_TIMELINE / states.len()).clamp(1, 3))).collect();
+            let bar: String =
+                columns.map(|frames| mark(frames).repeat((WIDEST_TIMELINE / states.len()).clamp(1, 3))).collect();
             let restarts = states.windows(2).filter(|pair| *pair == [Some(true), Some(false)]).count();
             let fate = match (states.first(), states.last(), restarts) {
                 (_, Some(None), _) => "leaves".into(),
@@ -164,7 +178,10 @@ impl fmt::Display for Rehearsal {
             return writeln!(f, "{}There is nothing to rehearse.", self.plan.to_text(false));
         }
         let mut lines = vec![self.plan.headline(), String::new()];
-        lines.push("This is a model of Kubernetes, not your cluster, and nothing was written. It takes every new pod to turn".into());
+        lines.push(
+            "This is a model of Kubernetes, not your cluster, and nothing was written. It takes every new pod to turn"
+                .into(),
+        );
         lines.push("ready, unless its image's name has \"broken\" or \"missing\" in it, and knows nothing of your application.".into());
         lines.extend([String::new(), "With no fault (# ready, . down):".into()]);
         lines.extend(self.timeline_lines());

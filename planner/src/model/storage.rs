@@ -11,7 +11,8 @@ use crate::volumes::SIZE;
 
 impl World {
     pub(super) fn default_class(&self) -> Option<String> {
-        let is_default = |class: &&Object| class.annotation("storageclass.kubernetes.io/is-default-class") == Some("true");
+        let is_default =
+            |class: &&Object| class.annotation("storageclass.kubernetes.io/is-default-class") == Some("true");
         self.state.named(STORAGE_CLASS, "", "").find(is_default).map(|class| class.id().name.clone())
     }
 

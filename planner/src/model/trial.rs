@@ -35,6 +35,8 @@ pub struct Trial {
     checker: Checker,
     /// The state of the generator that interleaves the controllers' writes with ours.
     dice: u64,
+    /// In how many of eight cases the cluster has done all that it can by the time that we look again.
+    briskness: u64,
     /// The world at each observation so far, with its place in the history, for stale reads.
     past: Vec<(World, usize)>,
     counts: BTreeMap<String, u64>,
@@ -60,7 +62,7 @@ enum Interruption {
 }
 
 /// When nothing else can move, the clock does, by each of these in turn. They outlast any timer of the planner's.
-const PATIENCE: [u32; 4] = [3, 30, 300, 100_000];
+const PATIENCE: [u32; 3] = [3, 300, 100_000];
 /// Far more than any plan needs for each object, so that only a loop reaches it.
 const MOST_PASSES_PER_OBJECT: usize = 100;
 
@@ -69,7 +71,14 @@ impl Trial {
     pub fn new(mut world: World, seed: u64) -> Self {
         world.take_changes();
         let checker = Checker::new(world.state.objects.values(), world.state.now);
-        Self { world, checker, dice: seed, past: Vec::new(), counts: BTreeMap::new() }
+        Self {
+            world,
+            checker,
+            dice: seed,
+            briskness: [0, 5, 7, 7][seed as usize % 4],
+            past: Vec::new(),
+            counts: BTreeMap::new(),
+        }
     }
 
     /// The cluster.
@@ -100,7 +109,8 @@ impl Trial {
     pub fn strike(&mut self, fault: Fault) -> bool {
         let victim = self.world.suffer(fault);
         self.count("fault", &fault.to_string());
-        self.checker.fault(victim.as_ref().map_or_else(|| fault.to_string(), |victim| format!("{fault}: {}", victim.id())));
+        self.checker
+            .fault(victim.as_ref().map_or_else(|| fault.to_string(), |victim| format!("{fault}: {}", victim.id())));
         self.show_checker(Actor::Outsider);
         victim.is_some()
     }
@@ -147,7 +157,9 @@ impl Trial {
             let is_stale = run.stale_by.is_some();
             let (pass, observed_at) = self.observe(run, true);
             let version = self.world.version;
-            let mut waits = Vec::from_iter(pass.waiting_on.iter().chain(&pass.failures).map(|wait| (wait.code, Notice::to_string(wait))));
+            let mut waits = Vec::from_iter(
+                pass.waiting_on.iter().chain(&pass.failures).map(|wait| (wait.code, Notice::to_string(wait))),
+            );
             waits.iter().for_each(|(code, _)| self.count("wait", code));
             if let Some(operation) = pass.operations.iter().find(|operation| !run.approval.allows(&operation.step)) {
                 self.count("stop", "unapproved step");
@@ -162,21 +174,31 @@ impl Trial {
                     self.start(run);
                     continue;
                 }
-                Err(Interruption::Failed(error)) if error.is_budget_refusal() => waits.push(("disruption-budget", error.message)),
+                Err(Interruption::Failed(error)) if error.is_budget_refusal() => {
+                    waits.push(("disruption-budget", error.message))
+                }
                 Err(Interruption::Failed(_)) => continue,
-                Ok(()) if !pass.failures.is_empty() && pass.operations.is_empty() && !is_stale => return Outcome::Stalled(waits),
+                Ok(()) if !pass.failures.is_empty() && pass.operations.is_empty() && !is_stale => {
+                    return Outcome::Stalled(waits);
+                }
                 Ok(()) if pass.has_writes() || is_stale => {
+                    self.catch_up();
                     patience = PATIENCE.iter();
                     continue;
                 }
-                Ok(()) if pass.is_converged() && !self.checker.was_disturbed_since(observed_at) => return Outcome::Converged,
+                Ok(()) if pass.is_converged() && !self.checker.was_disturbed_since(observed_at) => {
+                    return Outcome::Converged;
+                }
                 Ok(()) if pass.is_converged() => continue,
                 Ok(()) if waits.is_empty() => return Outcome::Refused,
                 Ok(()) => {}
             }
-            let was_outdated = self.checker.has_moved_since(observed_at) && pass.operations.is_empty() && version == self.world.version;
+            let was_outdated = self.checker.has_moved_since(observed_at)
+                && pass.operations.is_empty()
+                && version == self.world.version;
             if self.step() {
                 self.wander(12);
+                self.catch_up();
             } else if was_outdated {
                 continue;
             } else if let Some(seconds) = patience.next() {
@@ -251,7 +273,13 @@ impl Trial {
         outcome
     }
 
-    fn send(&mut self, run: &mut Run<'_>, request: &Request, what: &str, observed_at: usize) -> Result<Value, Interruption> {
+    fn send(
+        &mut self,
+        run: &mut Run<'_>,
+        request: &Request,
+        what: &str,
+        observed_at: usize,
+    ) -> Result<Value, Interruption> {
         let mut loses_reply = false;
         while let Some(index) = run.faults.iter().position(|(before, _)| *before <= run.writes) {
             let (_, fault) = run.faults.remove(index);
@@ -285,6 +313,12 @@ impl Trial {
             } else if !self.step() {
                 break;
             }
+        }
+    }
+
+    fn catch_up(&mut self) {
+        if self.roll() % 8 < self.briskness {
+            while self.step() {}
         }
     }
 

@@ -161,7 +161,7 @@ impl Runs<'_> {
                     ..step
                 });
                 is_left |= run.step.is_some();
-                schedule.add(if self.subject.half_replaced().is_some() { Stage::RESUME } else { stage }, run);
+                schedule.add(self.subject.stage(stage, cx), run);
             }
             if self.hook.delete_on_success && !self.release.hooks_done.contains(&cleaned) {
                 let live = cx.observed.get(id);

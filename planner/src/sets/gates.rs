@@ -1,6 +1,7 @@
 //! The safety rules that a disruption has to pass. A new rule is one function, and one entry in a table.
 
 use super::member::Health;
+use super::spec::Strategy;
 use super::{Goal, Set};
 use crate::notice::{Notice, Wait};
 
@@ -108,7 +109,7 @@ impl Set {
                 }
                 Some(member) => member
                     .wait(self.now.min_ready_seconds)
-                    .or_else(|| is_going.then(|| Wait::PodTerminating.on(member.pod.id())))?,
+                    .or_else(|| is_going.then(|| Wait::PodGoing.on(member.pod.id())))?,
             };
             let is_staying = self.wanted.members.contains(&ordinal) && !is_removed;
             let is_terminating = member.is_some_and(|member| member.health == Health::Terminating);
@@ -122,7 +123,18 @@ impl Set {
                 spends_budget: !is_removed || is_departing,
             })
         };
-        ordinals.filter_map(outage).collect()
+        // Until its status has caught up, there is no telling what a set's controller is about to replace.
+        let is_unknown =
+            self.subject.live.is_some() && !self.is_synced && self.now.strategy != Strategy::OnDelete && !is_removed;
+        let unknown = is_unknown.then(|| Outage {
+            notice: Wait::ControllerBehind.on(&self.id),
+            lasts: false,
+            is_staying: true,
+            is_departing: false,
+            is_terminating: false,
+            spends_budget: true,
+        });
+        ordinals.filter_map(outage).chain(unknown).collect()
     }
 
     fn is_stranded(&self, ordinal: u32) -> bool {

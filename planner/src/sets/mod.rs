@@ -39,11 +39,11 @@ pub(crate) enum Goal {
 /// A part of a set's work. Every set of a wave ends one before any starts the next.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rule {
-    /// Make the new set of a recreate that has deleted the old one.
+    /// Finish or undo a recreate that is under way.
     Resume,
     /// All that disrupts nothing: grow claims, write the spec, add members.
     Prepare,
-    /// Replace outdated pods that are not ready.
+    /// Remove or replace the members that are not ready, where that is due anyway.
     Repair,
     Shrink,
     Roll,
@@ -119,7 +119,7 @@ impl Set {
                 }
                 self.write.as_ref().map(|_| Act::Write).or_else(|| self.hold()).or_else(|| self.scale_up())
             }
-            Rule::Repair => unsynced.or_else(|| self.repair()),
+            Rule::Repair => unsynced.or_else(|| self.drop_sick_member()).or_else(|| self.repair()),
             Rule::Shrink => self.scale_down(),
             // A set that waits for a new claim template can be scaled only once it has rolled.
             Rule::Roll => (unsynced.or_else(|| self.bounce()))

@@ -1,7 +1,7 @@
 //! Replacing outdated pods, in our own order.
 
 use super::gates::{self, Outage};
-use super::member::{Health, Member};
+use super::member::{Health, Member, REVISION_LABEL};
 use super::spec::Strategy;
 use super::{Act, Goal, Set};
 use crate::notice::Wait;
@@ -45,13 +45,12 @@ impl Set {
         (self.is_partitioned() && is_next).then(|| Strategy::Rolling { partition: ordinal - self.now.members.start })
     }
 
-    /// Whether the controller is about to replace this pod.
+    /// Whether the controller is free to replace this pod, at our word or at someone else's.
     pub(super) fn is_released(&self, ordinal: u32) -> bool {
-        let is_rolling = self.write.is_none() && self.now.strategy != Strategy::OnDelete;
-        is_rolling
-            && self.is_partitioned()
-            && self.old_revision.contains(&ordinal)
-            && ordinal >= self.now.first_released()
+        let (Some(live), Some(member)) = (&self.subject.live, self.members.get(&ordinal)) else { return false };
+        let latest = live.status()["updateRevision"].as_str();
+        let is_in_reach = self.now.strategy != Strategy::OnDelete && ordinal >= self.now.first_released();
+        is_in_reach && latest.is_some() && member.pod.label(REVISION_LABEL) != latest
     }
 
     pub(super) fn describe_bounce(&self, ordinal: u32) -> Step {

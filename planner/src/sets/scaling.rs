@@ -47,6 +47,14 @@ impl Set {
         [now.end - 1, now.start].into_iter().find(|ordinal| !self.wanted.members.contains(ordinal)).map(Act::ScaleDown)
     }
 
+    /// A member that is out and is to go anyway goes before any repair, as it counts against a PodDisruptionBudget.
+    pub(super) fn drop_sick_member(&self) -> Option<Act> {
+        self.scale_down().filter(|act| {
+            let ordinal = if let Act::ScaleDown(ordinal) = act { Some(ordinal) } else { self.leaving.last() };
+            ordinal.and_then(|ordinal| self.members.get(ordinal)).is_none_or(|member| !member.health.is_ready())
+        })
+    }
+
     pub(super) fn describe_scale_up(&self) -> Step {
         let reason = format!("{} -> {} members", self.now.replicas(), self.widened().len());
         Step { unverified: !self.is_verified, ..Step::new(Action::ScaleUp, self.id.clone(), reason) }

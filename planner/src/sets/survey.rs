@@ -1,5 +1,6 @@
 //! Reads one set, its pods and its claims into the state that the rules work on.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
@@ -20,13 +21,14 @@ use crate::subject::Subject;
 impl Set {
     pub fn survey(id: &ObjectRef, goal: Goal, subject: Subject, cx: &mut Context<'_>) -> Self {
         let base = subject.base().cloned();
+        let present = base.as_ref().map(|base| content(base.json())).unwrap_or_default();
         // What the set will be, with what others have set and the manifest leaves alone.
         let outcome = match (&goal, &base) {
             (Goal::Match(manifest), Some(base)) => {
-                Ownership::for_applying(manifest.json(), base).predict(manifest.json(), base)
+                Ownership::for_applying(manifest.json(), base).predict(manifest.json(), &present)
             }
             (Goal::Match(manifest), None) => manifest.json().clone(),
-            (_, base) => base.as_ref().map(|base| content(base.json())).unwrap_or_default(),
+            _ => present.clone(),
         };
         let pods = pods_of(id, &subject, &outcome, cx);
         let mut wanted = Spec::parse(&outcome);
@@ -67,7 +69,7 @@ impl Set {
         set.members = pods.into_iter().map(|(ordinal, pod)| (ordinal, member(pod))).collect();
         set.find_claims(cx);
         if set.check_spec(&outcome, cx) {
-            set.find_write(&outcome, cx);
+            set.find_write(outcome == present, cx);
             set.find_growth(cx);
         }
         set.find_outdated(cx);
@@ -148,7 +150,8 @@ impl Set {
         let base = self.subject.base();
         let template =
             self.write.as_ref().map_or_else(|| base.map(|base| base.spec()), |write| Some(&write.change.after["spec"]));
-        let template = canonical(template.map_or(&Value::Null, |spec| &spec["template"]), Place::pod_template());
+        let template =
+            LazyCell::new(|| canonical(template.map_or(&Value::Null, |spec| &spec["template"]), Place::pod_template()));
         let is_rewritten = self.write.as_ref().is_some_and(|write| write.change.alters(&["spec", "template"]));
         let update_revision =
             self.subject.live.as_ref().filter(|_| self.is_synced).map(|live| &live.status()["updateRevision"]);
@@ -163,7 +166,7 @@ impl Set {
                 stored.is_some_and(|stored| {
                     let mut old = stored.json()["data"]["spec"]["template"].clone();
                     old.remove(&["$patch"]);
-                    canonical(&old, Place::pod_template()) == template
+                    canonical(&old, Place::pod_template()) == *template
                 })
             }
         };

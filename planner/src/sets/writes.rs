@@ -11,12 +11,13 @@ use super::spec::{RETENTION, Spec, Strategy};
 use super::{Act, Goal, Set};
 use crate::compare::Change;
 use crate::context::Context;
-use crate::json::Json;
+use crate::json::{Json, merge_patch};
 use crate::notice::Wait;
-use crate::object::{Object, content};
+use crate::object::Object;
 use crate::objects::step;
 use crate::plan::{Action, Step};
 use crate::render::diff;
+use crate::request::Request;
 use crate::work::{Now, Work};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,9 +38,10 @@ pub(super) struct Write {
 }
 
 impl Set {
-    pub(super) fn find_write(&mut self, outcome: &Value, cx: &mut Context<'_>) {
+    pub(super) fn find_write(&mut self, matches_manifest: bool, cx: &mut Context<'_>) {
         self.write = match &self.goal {
-            Goal::Match(manifest) => self.compare(&manifest.clone(), outcome, cx),
+            Goal::Match(_) if matches_manifest && self.subject.live.is_some() => None,
+            Goal::Match(manifest) => self.compare(&manifest.clone(), cx),
             _ => self.undoing(),
         };
         if self.is_being_recreated() || self.write.as_ref().is_some_and(|write| write.kind == WriteKind::Undo) {
@@ -47,15 +49,13 @@ impl Set {
         }
     }
 
-    fn compare(&mut self, manifest: &Object, outcome: &Value, cx: &mut Context<'_>) -> Option<Write> {
+    fn compare(&mut self, manifest: &Object, cx: &mut Context<'_>) -> Option<Write> {
         let Some(base) = self.subject.base().cloned() else {
             let change = Change::creation(&self.id, manifest.json(), cx);
             self.is_verified = change.verified;
             return Some(Write { kind: WriteKind::Create, change });
         };
-        if self.subject.live.is_some() && *outcome == content(base.json()) {
-            return None;
-        }
+
         let steady = self.body(self.now.members.clone(), self.now.strategy);
         let change = match self.subject.half_replaced() {
             Some(previous) => Some(Change::replacement(&steady, previous, cx)),
@@ -64,9 +64,12 @@ impl Set {
         let is_recreated = self.subject.live.is_none() || change.as_ref().is_some_and(|c| !c.immutable.is_empty());
         self.is_verified = match &change {
             Some(change) if is_recreated || steady == *manifest.json() => change.verified,
-            _ => Change::between(manifest.json(), &base, cx).is_none_or(|last| last.verified),
+            // Replicas and strategy are written later, and one verdict on them will do for every pass.
+            _ => {
+                cx.verify_once(format!("finish {} {}", base.uid(), cx.desired.digest), self.last_write(manifest, &base))
+            }
         };
-        if self.now.strategy != self.wanted.strategy {
+        if self.now.strategy != self.wanted.strategy && cx.wants_diffs {
             let only = |spec: &Spec| json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "spec": {"updateStrategy": spec.strategy_json}});
             self.strategy_diff = diff::unified(&only(&self.now), &only(&self.wanted));
         }
@@ -79,6 +82,14 @@ impl Set {
             true => WriteKind::Recreate,
         };
         Some(Write { kind, change })
+    }
+
+    /// A stand-in for the write that brings the set's replicas and strategy to the manifest's.
+    fn last_write(&self, manifest: &Object, live: &Object) -> Request {
+        let mut patch =
+            json!({"spec": {"updateStrategy": merge_patch(&self.now.strategy_json, &self.wanted.strategy_json)}});
+        ["replicas", "ordinals"].iter().for_each(|field| patch.put(&["spec", field], manifest.spec()[field].clone()));
+        Request::patch(live, patch)
     }
 
     fn undoing(&self) -> Option<Write> {
@@ -98,7 +109,7 @@ impl Set {
     pub(super) fn resumption(&self) -> Option<Act> {
         let is_due = match self.write.as_ref()?.kind {
             WriteKind::Undo => true,
-            _ => self.is_being_recreated() && self.subject.half_replaced().is_some(),
+            _ => self.is_being_recreated() && self.subject.previous.is_some(),
         };
         is_due.then_some(Act::Write)
     }
@@ -167,10 +178,7 @@ impl Set {
             WriteKind::Update => step(Action::Update, &self.id, change.summary(), change),
             WriteKind::Recreate => step(Action::Recreate, &self.id, recreation_reason(change), change),
             WriteKind::RecreateThenUpdate => {
-                let first = Change {
-                    verified: change.verified,
-                    ..Change::of(&self.id, change.before.clone(), halfway(change))
-                };
+                let first = Change { after: halfway(change), ..change.clone() };
                 step(Action::Recreate, &self.id, recreation_reason(change), &first)
             }
             WriteKind::Undo => {
@@ -199,7 +207,7 @@ impl Set {
             self.now = Spec { members: self.now.members.clone(), strategy, ..self.wanted.clone() };
         }
         if kind == WriteKind::RecreateThenUpdate {
-            let rest = Change { verified: change.verified, ..Change::of(&self.id, halfway(&change), change.after) };
+            let rest = Change { before: halfway(&change), ..change };
             self.write = Some(Write { kind: WriteKind::Update, change: rest });
         }
     }

@@ -68,28 +68,31 @@ fn set(name: &'static str) -> impl Strategy<Value = SetSpec> {
     let replicas = prop_oneof![1 => 0..2u32, 6 => 2..4u32, 1 => Just(4)];
     // From 8, the ordinals pass 9, where their order as text parts from their order as numbers.
     let start = prop_oneof![4 => Just(0), 1 => Just(8)];
-    let claims = prop_oneof![2 => Just(vec![]), 7 => Just(vec![("data", 2)]), 1 => Just(vec![("data", 2), ("logs", 2)])];
+    let claims =
+        prop_oneof![2 => Just(vec![]), 7 => Just(vec![("data", 2)]), 1 => Just(vec![("data", 2), ("logs", 2)])];
     let flags = (any::<bool>(), sometimes(0.2), sometimes(0.3), sometimes(0.3), sometimes(0.25), sometimes(0.15));
-    (replicas, start, partition(), claims, class(), flags).prop_map(move |(replicas, start, partition, claims, class, flags)| {
-        let (parallel, warms_up, delete_when_deleted, delete_when_scaled, has_budget, is_late) = flags;
-        SetSpec {
-            name,
-            replicas: Some(replicas),
-            start,
-            image: "app:1",
-            parallel,
-            partition,
-            min_ready_seconds: if warms_up { 2 } else { 0 },
-            claims,
-            class,
-            delete_when_deleted,
-            delete_when_scaled,
-            other_service: false,
-            other_selector: false,
-            has_budget,
-            wave: is_late.into(),
-        }
-    })
+    (replicas, start, partition(), claims, class(), flags).prop_map(
+        move |(replicas, start, partition, claims, class, flags)| {
+            let (parallel, warms_up, delete_when_deleted, delete_when_scaled, has_budget, is_late) = flags;
+            SetSpec {
+                name,
+                replicas: Some(replicas),
+                start,
+                image: "app:1",
+                parallel,
+                partition,
+                min_ready_seconds: if warms_up { 2 } else { 0 },
+                claims,
+                class,
+                delete_when_deleted,
+                delete_when_scaled,
+                other_service: false,
+                other_selector: false,
+                has_budget,
+                wave: is_late.into(),
+            }
+        },
+    )
 }
 
 /// The second set's name is also that of a pod of the first.
@@ -176,7 +179,8 @@ impl SetSpec {
             json!({"metadata": {"name": name}, "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": self.class, "resources": resources}})
         };
         let policy = |deletes: bool| if deletes { "Delete" } else { "Retain" };
-        let retention = json!({"whenDeleted": policy(self.delete_when_deleted), "whenScaled": policy(self.delete_when_scaled)});
+        let retention =
+            json!({"whenDeleted": policy(self.delete_when_deleted), "whenScaled": policy(self.delete_when_scaled)});
         let strategy = match self.partition {
             None => json!({"type": "OnDelete"}),
             Some(0) => Value::Null,

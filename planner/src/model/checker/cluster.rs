@@ -50,7 +50,8 @@ impl Cluster {
     pub fn update(&mut self, Change { before, after }: &Change) {
         let Some(object) = after.as_ref().or(before.as_ref()) else { return };
         let (kind, name) = (object.id().kind.clone(), name_of(object));
-        let is_orphaning = items(&object.json()["metadata"]["finalizers"]).iter().any(|finalizer| finalizer == "orphan");
+        let is_orphaning =
+            items(&object.json()["metadata"]["finalizers"]).iter().any(|finalizer| finalizer == "orphan");
         let index = match kind.as_str() {
             "StatefulSet" if after.is_some() || !is_orphaning => Some(&mut self.sets),
             "Pod" => Some(&mut self.pods),
@@ -75,6 +76,12 @@ impl Cluster {
         })
     }
 
+    pub fn is_member(&self, pod: &Name) -> bool {
+        parent(pod).is_some_and(|(set, ordinal)| {
+            self.sets.get(&set).is_some_and(|set| ordinals(set.json()).contains(&ordinal))
+        })
+    }
+
     pub fn readiness(&self) -> BTreeMap<Name, bool> {
         self.members().map(|(name, _)| (name.clone(), self.pods.get(&name).and_then(ready_since).is_some())).collect()
     }
@@ -91,7 +98,9 @@ impl Cluster {
     /// The template that a pod was made from.
     pub fn template_of(&self, pod: &Object) -> Option<&Value> {
         let revision = pod.json()["metadata"]["labels"]["controller-revision-hash"].as_str()?;
-        Some(&self.get("ControllerRevision", &(pod.id().namespace.clone(), revision.into()))?["data"]["spec"]["template"])
+        Some(
+            &self.get("ControllerRevision", &(pod.id().namespace.clone(), revision.into()))?["data"]["spec"]["template"],
+        )
     }
 }
 

@@ -69,14 +69,21 @@ impl Disruptions {
         manifests: &[Object],
         position: usize,
     ) -> Result<Vec<Name>, String> {
-        let touches_set = changes.iter().any(|change| change.after.as_ref().is_some_and(|o| o.id().kind == "StatefulSet"));
+        let touches_set =
+            changes.iter().any(|change| change.after.as_ref().is_some_and(|o| o.id().kind == "StatefulSet"));
         let alters_template = |change: &Change| match (&change.before, &change.after) {
             (Some(old), Some(new)) => old.json()["spec"]["template"] != new.json()["spec"]["template"],
             _ => false,
         };
         self.outsider_rolled |= actor == Actor::Outsider && changes.iter().any(alters_template);
-        let doomed = BTreeMap::from_iter(cluster.pods.iter().filter_map(|(name, pod)| Some((name.clone(), (pod.uid().to_owned(), doom(name, pod, cluster)?)))));
-        let is_new = |(name, (uid, _)): &(&Name, &(String, Doom))| self.doomed.get(*name).is_none_or(|(old, _)| old != uid);
+        let doomed = BTreeMap::from_iter(
+            cluster
+                .pods
+                .iter()
+                .filter_map(|(name, pod)| Some((name.clone(), (pod.uid().to_owned(), doom(name, pod, cluster)?)))),
+        );
+        let is_new =
+            |(name, (uid, _)): &(&Name, &(String, Doom))| self.doomed.get(*name).is_none_or(|(old, _)| old != uid);
         let newly = Vec::from_iter(doomed.iter().filter(is_new));
         let (mut restarted, mut verdict) = (Vec::new(), Ok(()));
         for (name, (uid, doom)) in newly {
@@ -85,20 +92,27 @@ impl Disruptions {
                 Actor::Us { observed_at } => {
                     // A write to a set can't be made conditional on a pod's still being unready.
                     let recovered_unseen = touches_set && self.recovered.get(name).is_some_and(|at| *at > observed_at);
-                    let was_ready = were_ready.contains(name) && !(touches_set && (recovered_unseen || self.outages.contains_key(name)));
+                    let was_ready = were_ready.contains(name)
+                        && !(touches_set && (recovered_unseen || self.outages.contains_key(name)));
                     let is_obstacle = |(other, outage): &(&Name, &Outage)| {
                         // A member that the manifests drop counts only while its pod is on its way out.
-                        let is_leaving = doomed.get(*other).is_some_and(|(_, doom)| *doom != Doom::Outdated);
-                        *other != name && (outage.is_ours || outage.since <= observed_at) && (is_leaving || is_kept(other, manifests))
+                        let is_leaving = doomed.contains_key(*other) && (outage.is_ours || !cluster.is_member(other));
+                        *other != name
+                            && (outage.is_ours || outage.since <= observed_at)
+                            && (is_leaving || is_kept(other, manifests))
                     };
                     if let Some((other, _)) = self.outages.iter().find(is_obstacle).filter(|_| was_ready) {
                         verdict = Err(format!("{} was taken down while {} was down", name.1, other.1));
                     }
                     self.outages.entry(name.clone()).or_insert(Outage { since: position, is_ours: true });
-                    let is_member = parent(name).is_some_and(|(set, n)| cluster.sets.get(&set).is_some_and(|set| ordinals(set.json()).contains(&n)));
-                    restarted.extend((is_member && is_first_time).then(|| name.clone()));
+                    restarted.extend((cluster.is_member(name) && is_first_time).then(|| name.clone()));
                 }
-                Actor::Cluster if *doom == Doom::Deleted && is_first_time && !self.outsider_rolled && were_ready.contains(name) => {
+                Actor::Cluster
+                    if *doom == Doom::Deleted
+                        && is_first_time
+                        && !self.outsider_rolled
+                        && were_ready.contains(name) =>
+                {
                     verdict = Err(format!("{} was deleted by the cluster, as a side effect", name.1));
                 }
                 _ => {}
@@ -120,7 +134,8 @@ impl Disruptions {
 
 fn is_kept(member: &Name, manifests: &[Object]) -> bool {
     parent(member).is_some_and(|(set, ordinal)| {
-        let manifest = manifests.iter().find(|manifest| manifest.id().kind == "StatefulSet" && name_of(manifest) == set);
+        let manifest =
+            manifests.iter().find(|manifest| manifest.id().kind == "StatefulSet" && name_of(manifest) == set);
         manifest.is_some_and(|m| m.json()["spec"]["replicas"].is_null() || ordinals(m.json()).contains(&ordinal))
     })
 }

@@ -51,7 +51,9 @@ impl fmt::Display for Violation {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Actor {
     /// With the place in the history of the observation that the write rests on.
-    Us { observed_at: usize },
+    Us {
+        observed_at: usize,
+    },
     Cluster,
     Outsider,
 }
@@ -86,7 +88,8 @@ pub(super) struct Checker {
 impl Checker {
     pub fn new<'a>(objects: impl Iterator<Item = &'a Object>, now: i64) -> Self {
         let cluster = Cluster::new(objects, now);
-        let sets_that_delete = cluster.sets.iter().filter(|(_, set)| deletes_claims(set.json())).map(|(name, _)| name.clone());
+        let sets_that_delete =
+            cluster.sets.iter().filter(|(_, set)| deletes_claims(set.json())).map(|(name, _)| name.clone());
         Self {
             sets_that_delete: sets_that_delete.collect(),
             disruptions: Disruptions::new(&cluster),
@@ -155,7 +158,8 @@ impl Checker {
     pub fn shown(&mut self, plan: Plan, is_in_motion: bool) {
         self.history.push(format!("plan: {}", plan.headline()));
         for step in &plan.steps {
-            self.named_claims.extend(step.deletes_claims.iter().map(|name| (step.target.namespace.clone(), name.clone())));
+            self.named_claims
+                .extend(step.deletes_claims.iter().map(|name| (step.target.namespace.clone(), name.clone())));
         }
         if let Some(secret) = outcome::leak(&self.manifests, &plan) {
             self.broken(8, format!("the plan shows a secret value of {secret}"));
@@ -222,11 +226,18 @@ impl Checker {
         if actor == Actor::Outsider && !changes.is_empty() {
             self.restarts.clear();
         }
-        if changes.iter().any(|change| change.after.iter().chain(&change.before).any(|o| ["Pod", "StatefulSet"].contains(&&*o.id().kind))) {
+        if changes.iter().any(|change| {
+            change.after.iter().chain(&change.before).any(|o| ["Pod", "StatefulSet"].contains(&&*o.id().kind))
+        }) {
             let frame = self.cluster.readiness();
             if self.frames.last() != Some(&frame) {
-                let differs = |(name, ready): &(&Name, &bool)| self.frames.last().and_then(|last| last.get(*name)) != Some(*ready);
-                let lines = frame.iter().filter(differs).map(|(name, ready)| format!("{} is {}", name.1, if *ready { "ready" } else { "down" }));
+                let differs = |(name, ready): &(&Name, &bool)| {
+                    self.frames.last().and_then(|last| last.get(*name)) != Some(*ready)
+                };
+                let lines = frame
+                    .iter()
+                    .filter(differs)
+                    .map(|(name, ready)| format!("{} is {}", name.1, if *ready { "ready" } else { "down" }));
                 self.history.extend(Vec::from_iter(lines));
                 self.frames.push(frame);
             }
@@ -240,7 +251,8 @@ impl Checker {
         let is_deleted = before.as_ref().is_some_and(|old| !is_going(old)) && after.as_ref().is_none_or(is_going);
         if kind == "PersistentVolumeClaim" && is_deleted && actor != Actor::Outsider {
             let stem = name.1.rsplit_once('-').map_or("", |(stem, _)| stem);
-            let is_asked_for = self.sets_that_delete.iter().any(|set| set.0 == name.0 && stem.ends_with(&format!("-{}", set.1)));
+            let is_asked_for =
+                self.sets_that_delete.iter().any(|set| set.0 == name.0 && stem.ends_with(&format!("-{}", set.1)));
             if !is_asked_for {
                 self.broken(1, format!("claim {} was deleted, which no manifest asked for", name.1));
             } else if !self.named_claims.contains(&name) {
@@ -260,14 +272,21 @@ impl Checker {
         let is_autoscaled = manifest.is_some_and(|manifest| replicas(manifest).is_null());
         let had = self.cluster.sets.get(&name).map(replicas);
         if matches!(actor, Actor::Us { .. }) && is_autoscaled && had.is_some_and(|had| had != replicas(object)) {
-            self.broken(5, format!("the replicas of {} were changed, though its manifest leaves them to others", name.1));
+            self.broken(
+                5,
+                format!("the replicas of {} were changed, though its manifest leaves them to others", name.1),
+            );
         }
     }
 
     /// A pod that we have taken down, and that is to come back.
     fn judge_restart(&mut self, pod: Name) {
-        let is_named = |step: &Step| (step.action == Action::Bounce && step.target.name == pod.1) || step.may_restart.contains(&pod.1);
-        if !self.plan.as_ref().is_some_and(|plan| plan.steps.iter().any(is_named)) && !self.disruptions.has_outsider_rolled() {
+        let is_named = |step: &Step| {
+            (step.action == Action::Bounce && step.target.name == pod.1) || step.may_restart.contains(&pod.1)
+        };
+        if !self.plan.as_ref().is_some_and(|plan| plan.steps.iter().any(is_named))
+            && !self.disruptions.has_outsider_rolled()
+        {
             self.broken(5, format!("{} was restarted, which the plan did not show", pod.1));
         }
         let count = self.restarts.entry(pod.clone()).or_default();
@@ -286,7 +305,8 @@ impl Checker {
         if let Some(gap) = outcome::gap(&self.manifests, &self.cluster, &self.annotated, self.is_pruning) {
             self.broken(4, format!("it claims to have converged, but {gap}"));
         }
-        let surprise = self.plan.as_ref().filter(|_| self.is_calm).and_then(|plan| outcome::surprise(plan, &self.performed));
+        let surprise =
+            self.plan.as_ref().filter(|_| self.is_calm).and_then(|plan| outcome::surprise(plan, &self.performed));
         surprise.into_iter().for_each(|surprise| self.broken(5, surprise));
         self.disruptions.at_rest();
     }
@@ -294,5 +314,6 @@ impl Checker {
 
 fn deletes_claims(set: &Value) -> bool {
     let policy = &set["spec"]["persistentVolumeClaimRetentionPolicy"];
-    (policy["whenDeleted"] == "Delete" || policy["whenScaled"] == "Delete") && !items(&set["spec"]["volumeClaimTemplates"]).is_empty()
+    (policy["whenDeleted"] == "Delete" || policy["whenScaled"] == "Delete")
+        && !items(&set["spec"]["volumeClaimTemplates"]).is_empty()
 }

@@ -13,11 +13,15 @@ use crate::plan::{Action, Plan, Step};
 pub(super) fn leak(manifests: &[Object], plan: &Plan) -> Option<String> {
     let shows = |value: &str| {
         let is_in = |text: &str| value.len() >= 12 && text.contains(value);
-        plan.steps.iter().any(|step| is_in(&step.diff) || is_in(&step.reason)) || plan.refusals.iter().any(|r| is_in(&r.message))
+        plan.steps.iter().any(|step| is_in(&step.diff) || is_in(&step.reason))
+            || plan.refusals.iter().any(|r| is_in(&r.message))
     };
     let leaks = |secret: &&Object| {
-        let mut values = secret.json()["data"].as_object().into_iter().flat_map(|data| data.values()).filter_map(Value::as_str);
-        values.any(|encoded| shows(encoded) || BASE64_STANDARD.decode(encoded).is_ok_and(|plain| shows(&String::from_utf8_lossy(&plain))))
+        let mut values =
+            secret.json()["data"].as_object().into_iter().flat_map(|data| data.values()).filter_map(Value::as_str);
+        values.any(|encoded| {
+            shows(encoded) || BASE64_STANDARD.decode(encoded).is_ok_and(|plain| shows(&String::from_utf8_lossy(&plain)))
+        })
     };
     manifests.iter().filter(|manifest| manifest.id().kind == "Secret").find(leaks).map(|secret| secret.id().to_string())
 }
@@ -26,10 +30,13 @@ pub(super) fn leak(manifests: &[Object], plan: &Plan) -> Option<String> {
 pub(super) fn surprise(plan: &Plan, performed: &[Step]) -> Option<String> {
     let is_same = |a: &Step, b: &Step| (a.action, &a.target, &a.member) == (b.action, &b.target, &b.member);
     let is_shown = |run: &Step| {
-        let was_possible = |planned: &Step| run.action == Action::Bounce && planned.may_restart.contains(&run.target.name);
+        let was_possible =
+            |planned: &Step| run.action == Action::Bounce && planned.may_restart.contains(&run.target.name);
         // The last writes of a recreate are a create, and an update that hands fields back.
         let ends_recreate = |planned: &Step| {
-            planned.action == Action::Recreate && planned.target == run.target && matches!(run.action, Action::Create | Action::Update)
+            planned.action == Action::Recreate
+                && planned.target == run.target
+                && matches!(run.action, Action::Create | Action::Update)
         };
         plan.steps.iter().any(|planned| is_same(planned, run) || was_possible(planned) || ends_recreate(planned))
     };
@@ -46,23 +53,40 @@ pub(super) fn surprise(plan: &Plan, performed: &[Step]) -> Option<String> {
 }
 
 /// How the cluster falls short of the manifests.
-pub(super) fn gap(manifests: &[Object], cluster: &Cluster, annotated: &BTreeSet<Name>, is_pruning: bool) -> Option<String> {
+pub(super) fn gap(
+    manifests: &[Object],
+    cluster: &Cluster,
+    annotated: &BTreeSet<Name>,
+    is_pruning: bool,
+) -> Option<String> {
     let is_dropped = |live: &&Object| {
         let is_member = !live.json()["metadata"]["labels"]["stsplan.dev/app"].is_null();
-        let is_pinned = live.json()["metadata"]["annotations"].as_object().is_some_and(|all| all.keys().any(|key| key != "outsider"));
+        let is_pinned = live.json()["metadata"]["annotations"]
+            .as_object()
+            .is_some_and(|all| all.keys().any(|key| key != "outsider"));
         let is_prunable = ["StatefulSet", "ConfigMap"].contains(&&*live.id().kind) && !is_pinned;
         is_pruning && is_member && is_prunable && !manifests.iter().any(|manifest| manifest.id() == live.id())
     };
     if let Some(live) = cluster.all().find(is_dropped) {
         return Some(format!("{} was not pruned", live.id()));
     }
-    let is_hook = |manifest: &Object| manifest.json()["metadata"]["annotations"].as_object().is_some_and(|all| all.keys().any(|key| key.ends_with("/hook")));
+    let is_hook = |manifest: &Object| {
+        manifest.json()["metadata"]["annotations"]
+            .as_object()
+            .is_some_and(|all| all.keys().any(|key| key.ends_with("/hook")))
+    };
     manifests.iter().filter(|manifest| manifest.id().kind != "Job" && !is_hook(manifest)).find_map(|manifest| {
         let (id, name) = (manifest.id(), name_of(manifest));
         let gap = match cluster.get(&id.kind, &name) {
             None => Some("is missing".into()),
-            Some(live) if id.kind == "ConfigMap" && !contains(live, &manifest.json()["data"], "data") => Some("has other data".into()),
-            Some(live) if id.kind == "StatefulSet" && annotated.contains(&name) && live["metadata"]["annotations"]["outsider"].is_null() => {
+            Some(live) if id.kind == "ConfigMap" && !contains(live, &manifest.json()["data"], "data") => {
+                Some("has other data".into())
+            }
+            Some(live)
+                if id.kind == "StatefulSet"
+                    && annotated.contains(&name)
+                    && live["metadata"]["annotations"]["outsider"].is_null() =>
+            {
                 Some("has lost an outsider's annotation".into())
             }
             Some(live) if id.kind == "StatefulSet" => set_gap(&name, &manifest.json()["spec"], live, cluster),
@@ -79,16 +103,22 @@ fn contains(object: &Value, wanted: &Value, field: &str) -> bool {
 fn set_gap(name: &Name, wanted: &Value, live: &Value, cluster: &Cluster) -> Option<String> {
     let spec = &live["spec"];
     let partition = |spec: &Value| spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64().unwrap_or(0);
-    let images = |template: &Value| Vec::from_iter(items(&template["spec"]["containers"]).iter().map(|c| c["image"].clone()));
+    let images =
+        |template: &Value| Vec::from_iter(items(&template["spec"]["containers"]).iter().map(|c| c["image"].clone()));
     let sizes = |spec: &Value| {
-        let size = |template: &Value| (template["metadata"]["name"].clone(), bytes(&template["spec"]["resources"]["requests"]["storage"]));
+        let size = |template: &Value| {
+            (template["metadata"]["name"].clone(), bytes(&template["spec"]["resources"]["requests"]["storage"]))
+        };
         Vec::from_iter(items(&spec["volumeClaimTemplates"]).iter().map(size))
     };
     let retention = "persistentVolumeClaimRetentionPolicy";
     let mismatches = [
         ("replicas", !wanted["replicas"].is_null() && wanted["replicas"] != spec["replicas"]),
         ("ordinals", wanted["ordinals"]["start"].as_u64().unwrap_or(0) != ordinals(live).start),
-        ("strategy", (wanted["updateStrategy"]["type"] == "OnDelete") != (spec["updateStrategy"]["type"] == "OnDelete")),
+        (
+            "strategy",
+            (wanted["updateStrategy"]["type"] == "OnDelete") != (spec["updateStrategy"]["type"] == "OnDelete"),
+        ),
         ("partition", partition(wanted) != partition(spec) && !wanted["updateStrategy"].is_null()),
         ("images", !images(&wanted["template"]).iter().all(|image| images(&spec["template"]).contains(image))),
         ("selector", wanted["selector"]["matchLabels"] != spec["selector"]["matchLabels"]),
@@ -99,26 +129,40 @@ fn set_gap(name: &Name, wanted: &Value, live: &Value, cluster: &Cluster) -> Opti
         return Some(format!("differs from its manifest in its {what}"));
     }
     let members = ordinals(live);
-    let is_surplus = |pod: &&Name| super::cluster::parent(pod).is_some_and(|(set, n)| set == *name && !members.contains(&n));
+    let is_surplus =
+        |pod: &&Name| super::cluster::parent(pod).is_some_and(|(set, n)| set == *name && !members.contains(&n));
     if let Some(pod) = cluster.pods.keys().find(is_surplus) {
         return Some(format!("still has {}", pod.1));
     }
     members.clone().find_map(|ordinal| {
         let pod_name = format!("{}-{ordinal}", name.1);
-        let Some(pod) = cluster.pods.get(&(name.0.clone(), pod_name.clone())) else { return Some(format!("lacks {pod_name}")) };
-        let claims = sizes(spec).into_iter().map(|(template, size)| (format!("{}-{pod_name}", template.as_str().unwrap_or_default()), size));
+        let Some(pod) = cluster.pods.get(&(name.0.clone(), pod_name.clone())) else {
+            return Some(format!("lacks {pod_name}"));
+        };
+        let claims = sizes(spec)
+            .into_iter()
+            .map(|(template, size)| (format!("{}-{pod_name}", template.as_str().unwrap_or_default()), size));
         let claims = Vec::from_iter(claims);
-        let mounted = Vec::from_iter(items(&pod.json()["spec"]["volumes"]).iter().filter_map(|v| v["persistentVolumeClaim"]["claimName"].as_str()));
+        let mounted = Vec::from_iter(
+            items(&pod.json()["spec"]["volumes"])
+                .iter()
+                .filter_map(|v| v["persistentVolumeClaim"]["claimName"].as_str()),
+        );
         let is_own = |claim: &&&str| claim.ends_with(&format!("-{pod_name}"));
         let is_small = |(claim, size): &(String, f64)| {
             let claim = cluster.get("PersistentVolumeClaim", &(name.0.clone(), claim.clone()));
             claim.is_some_and(|claim| bytes(&claim["status"]["capacity"]["storage"]) < *size)
         };
-        let fault = if ordinal - members.start >= partition(spec) && cluster.template_of(pod) != Some(&spec["template"]) {
+        let fault = if ordinal - members.start >= partition(spec) && cluster.template_of(pod) != Some(&spec["template"])
+        {
             "has an old template"
-        } else if pod.json()["spec"]["subdomain"].as_str().unwrap_or_default() != spec["serviceName"].as_str().unwrap_or_default() {
+        } else if pod.json()["spec"]["subdomain"].as_str().unwrap_or_default()
+            != spec["serviceName"].as_str().unwrap_or_default()
+        {
             "has the old service"
-        } else if mounted.iter().filter(is_own).count() != claims.len() || claims.iter().any(|(claim, _)| !mounted.contains(&&**claim)) {
+        } else if mounted.iter().filter(is_own).count() != claims.len()
+            || claims.iter().any(|(claim, _)| !mounted.contains(&&**claim))
+        {
             "has the wrong claims"
         } else if claims.iter().any(is_small) {
             "has a volume that is too small"
@@ -135,6 +179,10 @@ fn set_gap(name: &Name, wanted: &Value, live: &Value, cluster: &Cluster) -> Opti
 fn bytes(quantity: &Value) -> f64 {
     let Some(text) = quantity.as_str() else { return quantity.as_f64().unwrap_or(0.0) };
     let number = text.trim_end_matches(char::is_alphabetic);
-    let power = text[number.len()..].chars().next().and_then(|unit| "KMGTPE".find(unit.to_ascii_uppercase())).map_or(0, |index| index + 1);
+    let power = text[number.len()..]
+        .chars()
+        .next()
+        .and_then(|unit| "KMGTPE".find(unit.to_ascii_uppercase()))
+        .map_or(0, |index| index + 1);
     number.parse().unwrap_or(0.0) * if text.ends_with('i') { 1024f64 } else { 1000f64 }.powi(power as i32)
 }
