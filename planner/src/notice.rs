@@ -249,7 +249,7 @@ pub(crate) enum Warn<'a> {
     Kept(&'a str),
     NotPruned,
     HookSkipped(&'a str),
-    BudgetSpent(&'a ApiError),
+    BudgetSpent { error: &'a ApiError, is_ready: bool },
     NewAddress,
     NoManagedFields,
 }
@@ -292,7 +292,10 @@ impl Warn<'_> {
                 ("not-pruned", "is not in the manifests; pruning needs --app or a StatefulApp, so it stays".into())
             }
             Self::HookSkipped(hook) => ("hook-skipped", format!("is a {hook} hook, and is skipped")),
-            Self::BudgetSpent(error) => ("disruption-budget", format!("no pod can be evicted at present: {error}")),
+            Self::BudgetSpent { error, is_ready } => {
+                let way_out = "; unhealthyPodEvictionPolicy: AlwaysAllow would let a pod that is not ready go";
+                ("disruption-budget", format!("no pod can be evicted at present: {error}{}", if is_ready { "" } else { way_out }))
+            }
             Self::NewAddress => ("new-address", "is replaced, so its load balancer and address may be too".into()),
             Self::NoManagedFields => (
                 "no-managed-fields",

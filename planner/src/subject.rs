@@ -41,11 +41,11 @@ impl Subject {
                 let manifest =
                     cx.desired.objects.get(id).map_or_else(|| former_manifest(previous), |m| m.json().clone());
                 let former = Ownership::for_applying(&manifest, previous);
-                let mut ownership = Ownership::for_applying(live.json(), live);
+                let mut ownership = Ownership::as_stored(live);
                 ownership.hand_back(&former, &carried(&manifest, &former));
                 if let Some(request) = ownership.request(live) {
-                    let summary = "return fields to their owners";
-                    let step = Step::new(Action::Update, id.clone(), summary);
+                    let summary = "fields returned to their owners";
+                    let step = Step::new(Action::Recreate, id.clone(), "finish replacing it");
                     subject.hand_back = Some(Move { step: Some(step), now: Now::Send(Work::new(summary, [request])) });
                     let entries = ownership.entries(live);
                     subject.live = Some(live.edited(|json| json.put(&["metadata", "managedFields"], entries)));

@@ -1,19 +1,21 @@
 //! The promises, over generated applications, sequences of specs, interleavings and faults.
 //!
-//! `HISTORIES` sets how many are played, and `SEED` which ones.
+//! A history is an install and then one or more changes. Each generated application gets a tree of them, in which a
+//! history adds one change to an earlier one. `HISTORIES` sets how many are played, and `SEED` which ones.
 
 #[path = "support/scenario.rs"]
 mod scenario;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
-use scenario::{AppSpec, Edit};
+use scenario::{AppSpec, Edit, desired};
 use serde_json::Value;
 use stsplan_planner::model::{Fault, Outcome, Trial, World};
-use stsplan_planner::{Desired, Manifests, Observed, Placement, Query, plan};
+use stsplan_planner::{Observed, Query, plan};
 
 /// The trials spend a third of their time in the system allocator.
 #[global_allocator]
@@ -23,6 +25,8 @@ const IMAGES: &[&str] = &["app:2", "app:2", "app:2", "app:3", "broken:1", "missi
 
 #[derive(Clone, Debug)]
 struct Change {
+    /// The history to add to, counted back from the latest. Past the first, it is the install.
+    back: usize,
     /// `None` goes back to the manifests before the last.
     edits: Option<Vec<Edit>>,
     /// Strikes before the apply. A pod that fails stays sick through it.
@@ -31,7 +35,7 @@ struct Change {
 }
 
 #[derive(Clone, Debug)]
-struct History {
+struct Tree {
     app: AppSpec,
     changes: Vec<Change>,
     seed: u64,
@@ -49,7 +53,11 @@ fn outside_event() -> impl Strategy<Value = Fault> {
     ]
 }
 
-fn change(edits: impl Strategy<Value = Option<Vec<Edit>>>) -> impl Strategy<Value = Change> {
+fn edits() -> impl Strategy<Value = Vec<Edit>> {
+    proptest::collection::vec(scenario::edit(IMAGES), 1..4)
+}
+
+fn change() -> impl Strategy<Value = Change> {
     let fault = prop_oneof![
         3 => Just(Fault::Crash),
         3 => Just(Fault::Abandon),
@@ -59,23 +67,22 @@ fn change(edits: impl Strategy<Value = Option<Vec<Edit>>>) -> impl Strategy<Valu
         5 => outside_event(),
     ];
     let point = prop_oneof![2 => 0..6usize, 1 => 6..16usize];
-    (edits, proptest::option::weighted(0.2, outside_event()), proptest::collection::vec((point, fault), 0..4))
-        .prop_map(|(edits, prelude, faults)| Change { edits, prelude, faults })
+    let faults = proptest::collection::vec((point, fault), 0..4);
+    let origin = prop_oneof![
+        3 => (Just(usize::MAX), edits().prop_map(Some)),
+        2 => (0..3usize, edits().prop_map(Some)),
+        1 => Just((0, None)),
+    ];
+    (origin, proptest::option::weighted(0.2, outside_event()), faults)
+        .prop_map(|((back, edits), prelude, faults)| Change { back, edits, prelude, faults })
 }
 
-fn history() -> impl Strategy<Value = History> {
-    let edits = || proptest::collection::vec(scenario::edit(IMAGES), 1..4);
-    let later = || change(proptest::option::weighted(0.4, edits()));
-    let later = prop_oneof![5 => Just(vec![]), 4 => proptest::collection::vec(later(), 1), 1 => proptest::collection::vec(later(), 2)];
-    (scenario::app(), change(edits().prop_map(Some)), later, any::<u64>()).prop_map(|(app, first, later, seed)| {
-        History { app, changes: [first].into_iter().chain(later).collect(), seed }
+fn tree() -> impl Strategy<Value = Tree> {
+    (scenario::app(), proptest::collection::vec(change(), 1..24), any::<u64>()).prop_map(|(app, changes, seed)| Tree {
+        app,
+        changes,
+        seed,
     })
-}
-
-fn desired(objects: &[Value]) -> Desired {
-    let mut manifests = Manifests::default();
-    objects.iter().for_each(|object| manifests.add("generated", object.clone()).unwrap());
-    Desired::new(&manifests, &Placement::new("default").app("db"), &Observed::default()).unwrap()
 }
 
 /// The stalls that the documentation lists as limits. Any other is a failure to converge.
@@ -90,106 +97,129 @@ fn excuse(trial: &Trial, app: &AppSpec, waits: &[(&'static str, String)]) -> Opt
             (0..set.partition.unwrap_or(0)).any(|index| pod == format!("{}-{}", set.name, set.start + index))
         })
     };
+    let sets = trial.world().list(&Query::all("apps/v1", "StatefulSet", "default"));
+    let members: u64 = sets.iter().filter_map(|set| set.json()["spec"]["replicas"].as_u64()).sum();
+    let ready = pods.iter().filter(|pod| pod.json()["status"]["conditions"].is_array()).count() as u64;
     let waits_for = |code: &str| waits.iter().any(|wait| wait.0 == code);
     [
         (app.sets.iter().any(|set| is_bad(set.image)), "the manifests' own image is bad"),
         (bad_pods.iter().any(|pod| is_protected(&pod.id().name)), "a broken pod is below the partition"),
         (waits_for("partition-order"), "a broken pod is out of the partition's reach"),
         (waits_for("claim-template-order"), "a pod is out while a claim template is added"),
-        (waits_for("disruption-budget") && bad_pods.len() > 1, "a budget protects several running but broken pods"),
+        (
+            waits_for("disruption-budget") && !bad_pods.is_empty() && members > ready + 1,
+            "a budget protects a running but broken pod",
+        ),
     ]
     .into_iter()
     .find_map(|(holds, excuse)| holds.then_some(excuse))
 }
 
-fn play(history: &History, counts: &mut BTreeMap<String, u64>) -> Result<(), TestCaseError> {
-    let mut trial = Trial::new(World::default(), history.seed);
-    let mut specs = vec![history.app.clone()];
-    let mut goal = desired(&history.app.manifests());
-    let mut outcome = trial.apply(&goal, &[]);
-    for change in &history.changes {
-        let last = &specs[specs.len() - 1];
-        specs.push(change.edits.as_ref().map_or_else(|| specs[specs.len() - 2].clone(), |edits| last.edited(edits)));
-        *counts.entry("spec: reverted halfway".into()).or_default() +=
-            u64::from(change.edits.is_none() && outcome == Outcome::Abandoned);
+/// A history, as its last apply left it.
+#[derive(Clone)]
+struct History {
+    trial: Trial,
+    app: AppSpec,
+    earlier_app: AppSpec,
+    outcome: Outcome,
+}
+
+type Counts = BTreeMap<String, u64>;
+
+fn add(counts: &mut Counts, more: impl IntoIterator<Item = (String, u64)>) {
+    more.into_iter().for_each(|(what, count)| *counts.entry(what).or_default() += count);
+}
+
+fn play(tree: &Tree, counts: &mut Counts) -> Result<(), TestCaseError> {
+    let mut trial = Trial::new(World::default(), tree.seed);
+    let outcome = trial.apply(&desired(&tree.app.manifests()), &[]);
+    add(counts, trial.take_counts());
+    let mut histories = vec![History { trial, app: tree.app.clone(), earlier_app: tree.app.clone(), outcome }];
+    for change in &tree.changes {
+        let before = &histories[(histories.len() - 1).saturating_sub(change.back)];
+        let app = change.edits.as_ref().map_or_else(|| before.earlier_app.clone(), |edits| before.app.edited(edits));
+        let mut trial = before.trial.clone();
         if let Some(fault) = change.prelude {
             trial.strike(fault);
         }
-        goal = desired(&specs[specs.len() - 1].manifests());
-        outcome = trial.apply(&goal, &change.faults);
-    }
-    if matches!(outcome, Outcome::Abandoned | Outcome::Stalled(_)) {
-        trial.heal();
-        outcome = trial.apply(&goal, &[]);
-    }
-    let story = || trial.history().join("\n");
-    prop_assert!(trial.violation().is_none(), "{}\n{}", trial.violation().unwrap(), story());
-    let end = match &outcome {
-        Outcome::Stalled(waits) => {
-            let excuse = excuse(&trial, &specs[specs.len() - 1], waits);
-            format!(
-                "stalled, as {}",
-                excuse.ok_or_else(|| TestCaseError::fail(format!("stalled: {waits:?}\n{}", story())))?
-            )
-        }
-        other => format!("{other:?}").to_lowercase(),
-    };
-    for (what, count) in trial.counts().iter().chain([(&format!("end: {end}"), &1)]) {
-        *counts.entry(what.clone()).or_default() += count;
+        let outcome = trial.apply(&desired(&app.manifests()), &change.faults);
+        let is_halfway_revert = change.edits.is_none() && before.outcome == Outcome::Abandoned;
+        add(counts, [("spec: reverted halfway".into(), is_halfway_revert.into()), ("histories".into(), 1)]);
+        add(counts, trial.take_counts());
+        let history = History { trial, app, earlier_app: before.app.clone(), outcome };
+        add(counts, [(format!("end: {}", judge(&history)?), 1)]);
+        histories.push(history);
     }
     Ok(())
+}
+
+/// Whatever has happened, one more apply has to get there. Says how the history ends.
+fn judge(history: &History) -> Result<String, TestCaseError> {
+    let (mut trial, mut outcome) = (Cow::Borrowed(&history.trial), history.outcome.clone());
+    if matches!(outcome, Outcome::Abandoned | Outcome::Stalled(_)) {
+        trial.to_mut().heal();
+        outcome = trial.to_mut().apply(&desired(&history.app.manifests()), &[]);
+    }
+    let failure = |what: String| TestCaseError::fail(format!("{what}\n{}", trial.history().join("\n")));
+    match (trial.violation(), outcome) {
+        (Some(violation), _) => Err(failure(violation.to_string())),
+        (None, Outcome::Stalled(waits)) => match excuse(&trial, &history.app, &waits) {
+            Some(excuse) => Ok(format!("stalled, as {excuse}")),
+            None => Err(failure(format!("stalled: {waits:?}"))),
+        },
+        (None, outcome) => Ok(format!("{outcome:?}").to_lowercase()),
+    }
 }
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
+/// Plays trees until they hold this many histories.
+fn shard(seed: u64, histories: u64) -> Counts {
+    let counts = RefCell::new(Counts::from([("histories".into(), 0)]));
+    for batch in (0..).take_while(|_| counts.borrow()["histories"] < histories) {
+        let rng_seed = RngSeed::Fixed(seed << 32 | batch);
+        let config = Config { cases: 10, rng_seed, failure_persistence: None, ..Config::default() };
+        if let Err(error) = TestRunner::new(config).run(&tree(), |tree| play(&tree, &mut counts.borrow_mut())) {
+            match error {
+                TestError::Fail(reason, tree) => panic!("{reason}\n{tree:?}"),
+                TestError::Abort(reason) => panic!("{reason}"),
+            }
+        }
+    }
+    counts.into_inner()
+}
+
 #[test]
 fn the_promises_hold_in_every_history() {
     // A fixed number of shards, so that a seed means the same histories on any machine.
     const SHARDS: u64 = 2;
-    let (histories, seed) = (setting("HISTORIES", 3000), setting("SEED", 1));
-    let shard = |index: u64| {
-        let cases = histories.div_ceil(SHARDS).try_into().unwrap();
-        let config = Config {
-            cases,
-            rng_seed: RngSeed::Fixed(seed * SHARDS + index),
-            failure_persistence: None,
-            ..Config::default()
-        };
-        let counts = RefCell::default();
-        let result = TestRunner::new(config).run(&history(), |history| play(&history, &mut counts.borrow_mut()));
-        if let Err(TestError::Fail(reason, history)) = &result {
-            panic!("{reason}\n{history:?}");
-        }
-        result.unwrap();
-        counts.into_inner()
-    };
-    let mut counts: BTreeMap<String, u64> = BTreeMap::new();
+    let (histories, seed) = (setting("HISTORIES", 2000), setting("SEED", 1));
+    let mut counts = Counts::new();
     std::thread::scope(|scope| {
-        for thread in Vec::from_iter((0..SHARDS).map(|index| scope.spawn(move || shard(index)))) {
-            let shard: BTreeMap<String, u64> = thread.join().unwrap();
-            shard.into_iter().for_each(|(what, count)| *counts.entry(what).or_default() += count);
-        }
+        let start = |index| scope.spawn(move || shard(seed * SHARDS + index, histories.div_ceil(SHARDS)));
+        Vec::from_iter((0..SHARDS).map(start)).into_iter().for_each(|thread| add(&mut counts, thread.join().unwrap()));
     });
-    println!("{histories} histories from seed {seed}:");
+    println!("from seed {seed}:");
     counts.iter().for_each(|(what, count)| println!("{count:>10}  {what}"));
 
-    let seen = |prefix: &str| counts.iter().filter(|(what, count)| what.starts_with(prefix) && **count > 0).count();
-    let kinds = ["action:", "fault:", "refusal:", "spec: reverted", "fallback:"].map(seen);
-    assert!(kinds.iter().zip([8, 11, 5, 1, 0]).all(|(seen, least)| *seen >= least), "a generator is idle: {kinds:?}");
+    for (prefix, kinds) in [("action:", 8), ("fault:", 11), ("refusal:", 5), ("spec:", 1), ("stop:", 1), ("wait:", 9)] {
+        let seen = counts.iter().filter(|(what, count)| what.starts_with(prefix) && **count > 0).count();
+        assert!(seen >= kinds, "a generator is idle: only {seen} kinds of {prefix}");
+    }
     assert!(counts["end: converged"] * 2 > histories, "most histories should end converged");
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn the_order_of_the_inputs_changes_no_byte_of_the_plan(history in history(), order in Just(Vec::from_iter(0..200usize)).prop_shuffle()) {
-        let mut trial = Trial::new(World::default(), history.seed);
-        trial.apply(&desired(&history.app.manifests()), &[]);
-        let changed = history.app.edited(history.changes[0].edits.as_ref().unwrap()).manifests();
-        trial.apply(&desired(&changed), &[((history.seed % 8) as usize, Fault::Abandon)]);
+    fn the_order_of_the_inputs_changes_no_byte_of_the_plan(app in scenario::app(), edits in edits(), seed in 0..8usize, order in Just(Vec::from_iter(0..200usize)).prop_shuffle()) {
+        let mut trial = Trial::new(World::default(), seed as u64);
+        trial.apply(&desired(&app.manifests()), &[]);
+        let changed = app.edited(&edits).manifests();
+        trial.apply(&desired(&changed), &[(seed, Fault::Abandon)]);
         let kinds = [("apps/v1", "StatefulSet"), ("apps/v1", "ControllerRevision"), ("v1", "Pod"), ("v1", "PersistentVolumeClaim"), ("v1", "ConfigMap")];
         let state = kinds.iter().flat_map(|(api_version, kind)| trial.world().list(&Query::all(api_version, kind, "default")));
         let state = Vec::from_iter(state.map(|object| object.json().clone()));

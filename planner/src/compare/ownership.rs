@@ -59,6 +59,16 @@ impl Ownership {
         ownership
     }
 
+    /// The managers as they are, with nothing taken over.
+    pub fn as_stored(live: &Object) -> Self {
+        let (mut ours, mut others) = (Fields::default(), Vec::new());
+        for entry in live.metadata()["managedFields"].items() {
+            let fields = Fields::parse(&entry["fieldsV1"]);
+            if is_our_apply(entry) { ours.add(fields) } else { others.push((entry.clone(), fields)) }
+        }
+        Self { ours, others, moved: false }
+    }
+
     fn add(&mut self, entry: &Value, body: &Value, live: &Object) {
         let mut fields = Fields::parse(&entry["fieldsV1"]);
         let manager = entry["manager"].text();

@@ -195,9 +195,13 @@ fn parse(text: &str, max_bytes: usize) -> Result<Vec<Value>, (Option<usize>, Str
 }
 
 fn explain(error: &serde_saphyr::Error, max_bytes: usize) -> String {
+    let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    let too_deep = format!("nested deeper than the limit of {MAX_DEPTH} levels");
     match error.budget_breach() {
-        Some(BudgetBreach::Depth { .. }) => format!("nested deeper than the limit of {MAX_DEPTH} levels"),
+        Some(BudgetBreach::Depth { .. }) => too_deep,
         Some(_) => format!("aliases expand past the limit of {MAX_ALIASED_NODES} nodes or {} MiB", max_bytes >> 20),
-        None => error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+        // The scanner looks ahead, and so can reach a limit of its own first.
+        None if message.starts_with("recursion limit") => too_deep,
+        None => message,
     }
 }

@@ -1,6 +1,7 @@
 //! Plays the executor's loop on the model, one request at a time.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -38,7 +39,7 @@ pub struct Trial {
     /// In how many of eight cases the cluster has done all that it can by the time that we look again.
     briskness: u64,
     /// The world at each observation so far, with its place in the history, for stale reads.
-    past: Vec<(World, usize)>,
+    past: Vec<Arc<(World, usize)>>,
     counts: BTreeMap<String, u64>,
 }
 
@@ -96,9 +97,9 @@ impl Trial {
         self.checker.history()
     }
 
-    /// How often each action, refusal, wait and fault has come up.
-    pub fn counts(&self) -> &BTreeMap<String, u64> {
-        &self.counts
+    /// How often each action, refusal, wait and fault has come up since the last call.
+    pub fn take_counts(&mut self) -> BTreeMap<String, u64> {
+        std::mem::take(&mut self.counts)
     }
 
     pub(super) fn checker(&self) -> &Checker {
@@ -155,8 +156,12 @@ impl Trial {
         let size = self.world.state.objects.len() + run.desired.objects.len() + self.checker.planned_steps();
         for _ in 0..MOST_PASSES_PER_OBJECT * size {
             let is_stale = run.stale_by.is_some();
+            let earlier_version = self.world.version;
             let (pass, observed_at) = self.observe(run, true);
             let version = self.world.version;
+            if version != earlier_version {
+                patience = PATIENCE.iter();
+            }
             let mut waits = Vec::from_iter(
                 pass.waiting_on.iter().chain(&pass.failures).map(|wait| (wait.code, Notice::to_string(wait))),
             );
@@ -220,8 +225,8 @@ impl Trial {
     fn observe(&mut self, run: &mut Run<'_>, is_racy: bool) -> (Pass, usize) {
         let age = run.stale_by.take().filter(|_| is_racy);
         let stale = age.and_then(|age| self.past.iter().rev().take(usize::from(age) + 1).next_back().cloned());
-        self.past.push((self.world.clone(), self.checker.position()));
-        let observed_at = stale.as_ref().map_or(self.checker.position(), |(_, position)| *position);
+        self.past.push(Arc::new((self.world.clone(), self.checker.position())));
+        let observed_at = stale.as_deref().map_or(self.checker.position(), |(_, position)| *position);
         run.observed.forget_objects();
         loop {
             run.observed.now = self.world.state.now;
@@ -231,7 +236,7 @@ impl Trial {
                     let turn = self.roll() as usize % queries.len().max(1);
                     queries.rotate_left(turn);
                     for query in queries {
-                        let objects = stale.as_ref().map_or(&self.world, |(world, _)| world).list(&query);
+                        let objects = stale.as_deref().map_or(&self.world, |(world, _)| world).list(&query);
                         run.observed.answer(query, objects);
                         if is_racy && self.roll().is_multiple_of(4) {
                             self.wander(3);

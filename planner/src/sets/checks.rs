@@ -108,7 +108,9 @@ impl Set {
             cx.warn(Warn::Outage { members: self.wanted.members.len() }.about(&self.id));
         }
         match cx.dry_run_once(format!("evict {}", set.uid()), Request::evict(&member.pod, false)) {
-            Verdict::Rejected(error) if error.code == 429 => cx.warn(Warn::BudgetSpent(error).about(&self.id)),
+            Verdict::Rejected(error) if error.code == 429 => {
+                cx.warn(Warn::BudgetSpent { error, is_ready: member.health.is_ready() }.about(&self.id))
+            }
             Verdict::Rejected(error) => cx.reject(member.pod.id(), error),
             Verdict::Accepted(_) | Verdict::Unknown => {}
         }

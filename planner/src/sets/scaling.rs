@@ -71,7 +71,7 @@ impl Set {
             () if deletes => "; whenScaled deletes their claims",
             () => "; their claims are kept",
         };
-        let reason = format!("to {} members, one at a time{claims}", self.wanted.replicas());
+        let reason = format!("down to {}, one at a time{claims}", self.wanted.replicas());
         let templates = self.now.templates.iter().filter(|_| deletes);
         Step {
             member: Some(self.pod_name(ordinal)),

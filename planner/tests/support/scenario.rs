@@ -2,8 +2,9 @@
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
+use stsplan_planner::{Desired, Manifests, Observed, Placement};
 
-pub const SECRET_MARKER: &str = "s3cret-marker-value";
+const SECRET_MARKER: &str = "s3cret-marker-value";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SetSpec {
@@ -208,4 +209,10 @@ impl SetSpec {
         });
         [set].into_iter().chain(self.has_budget.then_some(budget)).collect()
     }
+}
+
+pub fn desired(objects: &[Value]) -> Desired {
+    let mut manifests = Manifests::default();
+    objects.iter().for_each(|object| manifests.add("generated", object.clone()).unwrap());
+    Desired::new(&manifests, &Placement::new("default").app("db"), &Observed::default()).unwrap()
 }

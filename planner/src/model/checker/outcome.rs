@@ -32,11 +32,9 @@ pub(super) fn surprise(plan: &Plan, performed: &[Step]) -> Option<String> {
     let is_shown = |run: &Step| {
         let was_possible =
             |planned: &Step| run.action == Action::Bounce && planned.may_restart.contains(&run.target.name);
-        // The last writes of a recreate are a create, and an update that hands fields back.
+        // A hook's Job is replaced by a deletion and then a plain create.
         let ends_recreate = |planned: &Step| {
-            planned.action == Action::Recreate
-                && planned.target == run.target
-                && matches!(run.action, Action::Create | Action::Update)
+            planned.action == Action::Recreate && planned.target == run.target && run.action == Action::Create
         };
         plan.steps.iter().any(|planned| is_same(planned, run) || was_possible(planned) || ends_recreate(planned))
     };

@@ -1,0 +1,102 @@
+//! The `stsplan` command, with no cluster. `UPDATE_GOLDEN=1` rewrites the golden files.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/web");
+
+/// The exit code, the standard output and the standard error.
+fn run_in(folder: &Path, program: &str, line: &str, input: Stdio) -> (i32, String, String) {
+    let mut command = Command::new(program);
+    command.current_dir(folder).args(line.split_whitespace()).stdin(input).env_clear().env("KUBECONFIG", "absent");
+    let output = command.output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+fn run(line: &str) -> (i32, String, String) {
+    run_in(FIXTURES.as_ref(), env!("CARGO_BIN_EXE_stsplan"), line, Stdio::null())
+}
+
+#[test]
+fn plans_match_their_golden_files() {
+    let cases = [
+        ("plan -f v1.yaml", "unchanged.txt", 0),
+        ("plan -f v2.yaml", "v2.txt", 0),
+        ("plan -f v2.yaml -o json --detailed-exitcode", "v2.json", 2),
+        ("plan -f v2.yaml -o markdown", "v2.md", 0),
+        ("rehearse -f v2.yaml", "v2-rehearsal.txt", 0),
+        ("plan -f scale-down.yaml --app web", "scale-down.txt", 0),
+        ("plan -f shrink.yaml", "shrink.txt", 3),
+        ("plan -f shrink.yaml -o json --detailed-exitcode", "shrink.json", 3),
+    ];
+    for (line, name, expected_code) in cases {
+        let (path, (code, output, errors)) =
+            (format!("{FIXTURES}/golden/{name}"), run(&format!("{line} --state state.json")));
+        if std::env::var_os("UPDATE_GOLDEN").is_some() {
+            fs::write(&path, &output).unwrap();
+        }
+        assert_eq!((code, output, errors), (expected_code, fs::read_to_string(path).unwrap(), String::new()), "{line}");
+    }
+}
+
+#[test]
+fn the_readme_shows_the_real_plan() {
+    let readme = fs::read_to_string(format!("{FIXTURES}/../../README.md")).unwrap();
+    assert!(readme.contains("plan -f fixtures/web/v2.yaml --state fixtures/web/state.json"));
+    assert!(readme.contains(&run("plan -f v2.yaml --state state.json").1));
+}
+
+#[test]
+fn errors_exit_1_and_say_what_is_wrong() {
+    let cases = [
+        ("plan", "--filename"),
+        ("plan -f v1.yaml --nonsense", "--nonsense"),
+        ("apply -f v1.yaml --timeout 10", "such as 90s"),
+        ("plan -f absent.yaml", "can't read absent.yaml"),
+        ("apply --yes -f -", "standard input holds no objects"),
+        ("apply --yes -f v1.yaml -f -", "standard input holds no objects"),
+        ("plan -f v1.yaml", "can't use the kubeconfig"),
+        ("plan -f v1.yaml --state golden/v2.json", "golden/v2.json:1: not a Kubernetes object"),
+        ("plan -f v1.yaml v2.yaml --state state.json", "defined twice; also at v1.yaml:1"),
+        ("plan -f v1.yaml --state state.json -n a/b", "can't be a namespace"),
+    ];
+    for (line, words) in cases {
+        let (code, output, errors) = run(line);
+        assert!(code == 1 && output.is_empty() && errors.contains(words), "{line}: {code} {output}{errors}");
+    }
+}
+
+#[test]
+fn folders_and_standard_input_are_read_as_kubectl_reads_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let manifests = fs::read_to_string(format!("{FIXTURES}/v2.yaml")).unwrap();
+    let (first, rest) = manifests.split_once("---\n").unwrap();
+    fs::create_dir_all(folder.path().join("app/inner")).unwrap();
+    for (name, text) in [("app/a.YML", first), ("app/inner/b.yaml", rest), ("app/notes.txt", "{"), ("all", &manifests)]
+    {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    fs::copy(format!("{FIXTURES}/state.json"), folder.path().join("state")).unwrap();
+    let plan = |source: &str| {
+        let input = fs::File::open(folder.path().join("all")).unwrap().into();
+        run_in(folder.path(), env!("CARGO_BIN_EXE_stsplan"), &format!("plan --state state {source}"), input).1
+    };
+    let expected = run("plan -f v2.yaml --state state.json").1;
+    assert_eq!([plan("-R -f app"), plan("-f app -f app/inner"), plan("-f -")], [&*expected; 3]);
+    assert!(plan("-f app").starts_with("web: no changes\n"));
+}
+
+#[test]
+fn it_runs_as_a_kubectl_plugin_and_completes_in_a_shell() {
+    let (code, help, _) =
+        run_in(FIXTURES.as_ref(), env!("CARGO_BIN_EXE_kubectl-stsplan"), "plan --help", Stdio::null());
+    assert!(code == 0 && help.contains("Usage: kubectl stsplan plan"), "{help}");
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(run(&format!("completions {shell}")).1.contains("detailed-exitcode"));
+    }
+}

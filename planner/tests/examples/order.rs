@@ -1,0 +1,108 @@
+//! Order between objects, hooks, pruning, and the application's name.
+
+use serde_json::Value;
+use stsplan_planner::{Desired, Manifests, Placement};
+
+use crate::manifests::*;
+use crate::{Cluster, desired};
+
+const WAVE: &str = "/metadata/annotations/argocd.argoproj.io~1sync-wave";
+
+#[test]
+fn objects_are_made_in_order_and_pruned_in_reverse() {
+    let (namespace, binding) =
+        (object("v1", "Namespace", "extra"), object("rbac.authorization.k8s.io/v1", "RoleBinding", "b"));
+    let (a, b) = (set("a").with(REPLICAS, 2), set("b").with(REPLICAS, 1));
+    let objects = [&deployment("api"), &a, &b, &binding, &service("web"), &namespace];
+    let made = ["Namespace/extra", "Service/web", "RoleBinding/b", "Deployment/api", "StatefulSet/a", "StatefulSet/b"];
+    assert_eq!(Cluster::default().steps(&objects), made.map(|object| format!("create {object}")));
+
+    let mut cluster = Cluster::with(&objects);
+    let pruned = [
+        "create ConfigMap/last",
+        "delete Deployment/api",
+        "scale-down StatefulSet/a (a-1)",
+        "scale-down StatefulSet/a (a-0)",
+        "delete StatefulSet/a",
+        "scale-down StatefulSet/b (b-0)",
+        "delete StatefulSet/b",
+        "delete RoleBinding/b",
+        "delete Service/web",
+    ];
+    assert_eq!(cluster.steps(&[&config("last", "1")]), pruned);
+    assert_eq!(cluster.warnings(&[&config("last", "1")]), ["kept"]);
+}
+
+#[test]
+fn a_later_wave_waits_until_the_earlier_one_is_ready() {
+    let (early, late) = (set("web").with(WAVE, "-1"), config("late", "1"));
+    assert_eq!(Cluster::default().steps(&[&late, &early]), ["create StatefulSet/web", "create ConfigMap/late"]);
+    let mut cluster = Cluster::default();
+    cluster.try_apply(&[&late, &early.with(IMAGE, "broken:1")], &[]);
+    assert_eq!(cluster.each("ConfigMap", "/metadata/name"), ["stsplan.web"]);
+}
+
+#[test]
+fn hooks_run_by_event_and_weight_and_not_again_at_rest() {
+    let cleaned = hook("a", "pre-install").with("/metadata/annotations/helm.sh~1hook-delete-policy", "hook-succeeded");
+    let first = hook("z", "pre-install,pre-upgrade").with("/metadata/annotations/helm.sh~1hook-weight", "-5");
+    let synced = job("synced", "job:1").with("/metadata/annotations/argocd.argoproj.io~1hook", "PostSync");
+    let hooks =
+        [cleaned, first, synced, hook("upgraded", "post-upgrade"), hook("check", "test"), hook("bye", "pre-delete")];
+    let with = |value: &str| Vec::from_iter(hooks.iter().cloned().chain([config("settings", value)]));
+    let (old, new) = (with("1"), with("2"));
+    let (old, new) = (Vec::from_iter(&old), Vec::from_iter(&new));
+
+    let mut cluster = Cluster::default();
+    let install = ["create Job/z", "create Job/a", "delete Job/a", "create ConfigMap/settings", "create Job/synced"];
+    assert_eq!(cluster.steps(&old), install);
+    assert_eq!(cluster.warnings(&old), ["hook-skipped"; 2]);
+    cluster.apply(&old);
+    assert_eq!(cluster.steps(&old), [""; 0]);
+    let upgrade = ["recreate Job/z", "update ConfigMap/settings", "create Job/upgraded", "recreate Job/synced"];
+    assert_eq!(cluster.steps(&new), upgrade);
+    cluster.apply(&new);
+}
+
+#[test]
+fn a_job_that_has_run_is_not_run_again_once_it_is_cleaned_up() {
+    let mut cluster = Cluster::with(&[&job("seed", "job:1")]);
+    let live = cluster.0.list(&stsplan_planner::Query::all("batch/v1", "Job", "default"));
+    cluster.0.send(&stsplan_planner::Request::delete(&live[0], "Background")).unwrap();
+    assert_eq!(cluster.steps(&[&job("seed", "job:1")]), [""; 0]);
+    assert_eq!(cluster.steps(&[&job("seed", "job:2")]), ["create Job/seed"]);
+}
+
+#[test]
+fn only_a_named_application_is_pruned_and_only_of_what_it_made() {
+    let pinned = config("pinned", "1").with("/metadata/annotations/helm.sh~1resource-policy", "keep");
+    let mut cluster = Cluster::with(&[&set("db"), &service("old"), &pinned]);
+    cluster.0.insert(
+        service("copy").with("/metadata/namespace", "default").with("/metadata/labels/stsplan.dev~1app", "web"),
+    );
+    assert_eq!(cluster.steps(&[&set("db")]), ["delete Service/old"]);
+
+    let mut manifests = Manifests::default();
+    manifests.add("test", set("db")).unwrap();
+    let (observed, _) = cluster.observe(&desired(&[&set("db")]));
+    let plan = cluster.plan_for(&Desired::new(&manifests, &Placement::new("default"), &observed).unwrap());
+    assert_eq!((&*plan.app, plan.steps.len()), ("web", 0));
+    assert!(plan.warnings.iter().any(|warning| warning.code == "not-pruned"));
+}
+
+#[test]
+fn the_name_comes_from_the_flag_the_document_or_the_first_set() {
+    let name = |objects: &[&Value], placement: Placement| {
+        let mut manifests = Manifests::default();
+        objects.iter().for_each(|object| manifests.add("test", (*object).clone()).unwrap());
+        let desired = Desired::new(&manifests, &placement, &Default::default());
+        desired.map_or_else(|error| error.to_string(), |desired| desired.app().name().into())
+    };
+    let (unnamed, document) = (Placement::new("default"), object("stsplan.dev/v1alpha1", "StatefulApp", "shop"));
+    assert_eq!(name(&[&set("b"), &set("a")], unnamed.clone()), "a");
+    assert_eq!(name(&[&set("a"), &document], unnamed.clone()), "shop");
+    assert!(name(&[&set("a"), &document], unnamed.clone().app("x")).contains("but --app says \"x\""));
+    assert!(name(&[&service("a")], unnamed.clone()).contains("name it with --app"));
+    assert!(name(&[&document], unnamed.clone()).contains("no objects to apply"));
+    assert!(name(&[&set("a")], unnamed.app("a,b=c")).contains("can't be an application's name"));
+}

@@ -1,0 +1,84 @@
+//! Other people's manifests, from the folder that `STSPLAN_TEST_CORPUS` names: `NAME.yaml`, and `NAME.v2.yaml` for a
+//! later version.
+
+use std::path::{Path, PathBuf};
+
+use crate::harness::{Ran, Sandbox, eventually, side_by_side};
+
+/// It holds a removed API.
+const REFUSED: &str = "examples-cockroachdb.yaml";
+const APPLY: &str = "stsplan apply --app web --yes --timeout 5m";
+
+fn first_versions() -> Vec<PathBuf> {
+    let folder = std::env::var_os("STSPLAN_TEST_CORPUS").expect("no corpus was given");
+    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let is_first = |name: &str| name.ends_with(".yaml") && !name.ends_with(".v2.yaml");
+    let mut files = Vec::from_iter(files.filter(|path| is_first(path.to_str().unwrap())));
+    files.sort();
+    assert!(!files.is_empty());
+    files
+}
+
+/// Charts name namespaces of their own, which here become the sandbox's.
+fn run(sandbox: &Sandbox, line: &str, file: &Path) -> Ran {
+    let moved = |line: &str| match line.split_once("namespace: ") {
+        Some((indent, name)) if indent.trim().is_empty() && !name.contains(' ') => {
+            format!("{indent}namespace: {}\n", sandbox.namespace)
+        }
+        _ => format!("{line}\n"),
+    };
+    let text: String = std::fs::read_to_string(file).unwrap().lines().map(moved).collect();
+    let copy = sandbox.file(file.file_name().unwrap().to_str().unwrap(), &text);
+    sandbox.run(&format!("{line} -f {copy}"))
+}
+
+fn converge(sandbox: &Sandbox, file: &Path) -> Ran {
+    let ran = run(sandbox, APPLY, file).exits(0);
+    run(sandbox, "stsplan plan --app web --detailed-exitcode", file).exits(0).says("web: no changes");
+    ran
+}
+
+fn install_and_change(file: &Path) {
+    let (sandbox, later) = (Sandbox::direct(), file.with_extension("v2.yaml"));
+    converge(&sandbox, file);
+    if later.exists() {
+        sandbox.await_claims();
+        let (claims, watch) = (sandbox.claims(), sandbox.watch());
+        converge(&sandbox, &later);
+        let mut gone = watch.history().gone;
+        gone.sort();
+        assert!(gone.windows(2).all(|pair| pair[0] != pair[1]), "{later:?} restarted a pod twice: {gone:?}");
+        assert!(claims.iter().all(|(name, uid)| sandbox.claims().get(name) == Some(uid)), "{later:?} lost a claim");
+        println!("{later:?} converges");
+    }
+    sandbox.run("stsplan destroy --app web --yes").exits(0);
+}
+
+fn adopt(file: &Path) {
+    let sandbox = Sandbox::direct();
+    run(&sandbox, "kubectl apply", file).exits(0);
+    eventually("kubectl's sets are ready", || {
+        sandbox.each("statefulsets", "/status/readyReplicas") == sandbox.each("statefulsets", "/spec/replicas")
+    });
+    let (templates, watch) = (sandbox.each("deployments", "/spec/template"), sandbox.watch());
+    converge(&sandbox, file).says("no pod restarts");
+    watch.history().assert_rolled(&[]);
+    assert_eq!(sandbox.each("deployments", "/spec/template"), templates, "{file:?}");
+}
+
+#[test]
+#[ignore = "needs the lab and a corpus"]
+fn every_set_installs_changes_and_is_adopted() {
+    let files = first_versions();
+    side_by_side(files.len(), 3, |index| {
+        let file = &files[index];
+        if file.ends_with(REFUSED) {
+            let sandbox = Sandbox::new();
+            run(&sandbox, APPLY, file).exits(3).says("[removed-api]");
+            return assert_eq!(sandbox.proxy.writes(), [""; 0]);
+        }
+        install_and_change(file);
+        adopt(file);
+        println!("{file:?} installs, and is adopted");
+    });
+}

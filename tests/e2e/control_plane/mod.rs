@@ -1,0 +1,25 @@
+//! Tests for the lab without containers: the API server and the controllers are real, and pods are stand-ins.
+
+mod adoption;
+mod commands;
+mod corpus;
+mod faults;
+mod immutable;
+mod kinds;
+mod model;
+mod quantities;
+mod rollouts;
+mod secrets;
+
+use serde_json::Value;
+
+use crate::harness::Sandbox;
+
+const ALL_THREE: [&str; 3] = ["web-2", "web-1", "web-0"];
+
+fn installed(objects: &[&Value]) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.try_apply(objects).exits(0);
+    sandbox.await_claims();
+    sandbox
+}

@@ -1,0 +1,128 @@
+//! The same generated changes on the model and on the real control plane. `SCENARIOS` sets how many.
+
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use serde_json::{Value, json};
+use stsplan_planner::Query;
+use stsplan_planner::model::{Outcome, Trial, World};
+
+use crate::harness::{Sandbox, setting, side_by_side};
+use crate::scenario::{self, desired};
+
+const IMAGES: &[&str] = &["app:2", "app:2", "app:3", "broken:1"];
+
+/// For each kind: its API version, its resource, and the fields that are compared.
+const COMPARED: [(&str, &str, &str, &[&str]); 6] = [
+    ("v1", "Pod", "pods", &["/spec/containers/0/image", "/spec/subdomain", "/metadata/labels/tier"]),
+    (
+        "v1",
+        "PersistentVolumeClaim",
+        "persistentvolumeclaims",
+        &["/spec/resources", "/status/capacity", "/metadata/ownerReferences/0/kind"],
+    ),
+    ("v1", "ConfigMap", "configmaps", &["/data/v"]),
+    ("v1", "Secret", "secrets", &["/data"]),
+    ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", &["/spec"]),
+    (
+        "apps/v1",
+        "StatefulSet",
+        "statefulsets",
+        &[
+            "/spec/replicas",
+            "/spec/ordinals/start",
+            "/spec/selector",
+            "/spec/podManagementPolicy",
+            "/spec/updateStrategy",
+            "/spec/persistentVolumeClaimRetentionPolicy",
+            "/spec/template/spec/containers/0/image",
+            "/spec/volumeClaimTemplates/0/spec/resources",
+        ],
+    ),
+];
+
+/// One side's objects, with a count of how often each has been replaced.
+#[derive(Default)]
+struct Ledger(BTreeMap<String, Vec<Value>>);
+
+impl Ledger {
+    fn summary(&mut self, list: impl Fn(&str, &str, &str) -> Vec<Value>) -> BTreeMap<String, Value> {
+        let mut summary = BTreeMap::new();
+        for (api_version, kind, resource, fields) in COMPARED {
+            for object in
+                list(api_version, kind, resource).iter().filter(|o| o["metadata"]["name"] != "kube-root-ca.crt")
+            {
+                let name = format!("{kind} {}", object["metadata"]["name"].as_str().unwrap());
+                let uids = self.0.entry(name.clone()).or_default();
+                uids.push(object["metadata"]["uid"].clone());
+                uids.dedup();
+                let values = Vec::from_iter(fields.iter().map(|field| object.pointer(field)));
+                summary.insert(name, json!({"incarnation": uids.len(), "values": values}));
+            }
+        }
+        summary
+    }
+}
+
+fn compare(seed: u64) {
+    let edits = proptest::collection::vec(proptest::collection::vec(scenario::edit(IMAGES), 1..4), 3);
+    let mut runner = TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
+    let (mut app, changes) = (scenario::app(), edits).new_tree(&mut runner).unwrap().current();
+    let (sandbox, mut trial) = (Sandbox::direct(), Trial::new(World::default(), seed));
+    let (mut modelled, mut real) = (Ledger::default(), Ledger::default());
+    for edits in [Vec::new()].iter().chain(&changes) {
+        let manifests = app.edited(edits).manifests();
+        let (code, timeout) = match trial.apply(&desired(&manifests), &[]) {
+            Outcome::Converged => (0, "3m"),
+            Outcome::Refused => (3, "3m"),
+            _ => (4, "8s"),
+        };
+        let mut world = trial.world().clone();
+        world.settle();
+        let expected = modelled.summary(|api_version, kind, _| {
+            world.list(&Query::all(api_version, kind, "default")).iter().map(|object| object.json().clone()).collect()
+        });
+        let story = format!("scenario {seed}: {edits:?} on {app:?}");
+        let apply = || {
+            let ran =
+                sandbox.feed(&format!("stsplan apply --app db --yes --timeout {timeout}"), &Vec::from_iter(&manifests));
+            assert_eq!(ran.code, Some(code), "{story}\n{}", ran.text());
+        };
+        let watch = sandbox.watch();
+        apply();
+        // The real controllers finish in their own time, and a stalled apply may not have got as far as it can.
+        let mut actual = real.summary(|_, _, resource| sandbox.list(resource));
+        for attempt in 1..=150 {
+            if actual == expected {
+                break;
+            } else if code == 4 && attempt % 30 == 0 {
+                apply();
+            }
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            actual = real.summary(|_, _, resource| sandbox.list(resource));
+        }
+        let differences = Vec::from_iter(
+            expected
+                .keys()
+                .chain(actual.keys())
+                .filter(|name| expected.get(*name) != actual.get(*name))
+                .map(|name| (name, expected.get(name), actual.get(name))),
+        );
+        assert!(differences.is_empty(), "{story}\n(object, model, cluster): {differences:#?}");
+        let mut gone = watch.history().gone;
+        gone.sort();
+        assert!(gone.windows(2).all(|pair| pair[0] != pair[1]), "{story}\na pod restarted twice: {gone:?}");
+        println!("scenario {seed}: exit {code}, {} pods gone", gone.len());
+        // As a user would, drop an edit that was refused.
+        app = if code == 3 { app } else { app.edited(edits) };
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_model_and_the_control_plane_agree() {
+    let first = setting("SEED", 1);
+    side_by_side(setting("SCENARIOS", 12), 4, |index| compare((first + index) as u64));
+}

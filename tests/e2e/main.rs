@@ -1,0 +1,13 @@
+//! The `stsplan` command on a real cluster.
+//!
+//! Every test here is ignored unless asked for, and uses only the cluster that `STSPLAN_TEST_KUBECONFIG` names.
+//! `tests/run` starts the lab that each module needs.
+
+mod containers;
+mod control_plane;
+mod harness;
+#[path = "../../planner/tests/support/manifests.rs"]
+mod manifests;
+mod restart;
+#[path = "../../planner/tests/support/scenario.rs"]
+mod scenario;

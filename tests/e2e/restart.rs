@@ -1,0 +1,27 @@
+//! This restarts the lab's API server, so nothing may run beside it.
+
+use std::process::Command;
+
+use crate::harness::{Sandbox, eventually};
+use crate::manifests::{IMAGE, SIZE, With, set};
+
+#[test]
+#[ignore = "needs the lab to itself"]
+fn an_apply_outlasts_a_restart_of_the_api_server() {
+    let (sandbox, web) = (Sandbox::direct(), set("web").with("/spec/minReadySeconds", 2));
+    sandbox.apply(&[&web]);
+    let (claims, watch) = (sandbox.claims(), sandbox.watch());
+
+    let changed = web.with(SIZE, "2Gi").with(IMAGE, "app:2");
+    let mut apply = sandbox.start_apply(&[&changed]);
+    eventually("the first pod is evicted", || apply.stderr().contains("evicted"));
+    let lab = concat!(env!("CARGO_MANIFEST_DIR"), "/lab/lab");
+    assert!(std::env::var_os("LAB_DIR").is_some(), "no lab was given; use tests/run");
+    assert!(Command::new(lab).arg("restart-api-server").status().unwrap().success());
+    assert!(!apply.has_ended() || apply.stderr().contains("no answer"), "the restart came too late");
+    apply.wait().exits(0).says("no answer from the API server");
+
+    watch.history().assert_rolled(&["web-2", "web-1", "web-0"]);
+    assert_eq!(sandbox.claims(), claims);
+    sandbox.assert_quiet(&[&changed]);
+}
