@@ -1,4 +1,5 @@
-//! `kill -9` during a grow-and-roll of a set that deletes its claims. `ROUNDS` sets how often.
+//! `kill -9` during a grow-and-roll of a set that deletes its claims. `ROUNDS` sets how often, and
+//! `BUSY_THREADS` the load on the CPU.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -51,7 +52,13 @@ fn round(number: usize, reverts: bool) {
 fn rounds(reverts: bool) {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
-        scope.spawn(|| while !is_over.load(Ordering::Relaxed) {});
+        for _ in 0..setting("BUSY_THREADS", 1) {
+            scope.spawn(|| {
+                while !is_over.load(Ordering::Relaxed) {
+                    std::hint::spin_loop()
+                }
+            });
+        }
         let rounds = scope.spawn(|| side_by_side(setting("ROUNDS", 4), 4, |number| round(number, reverts))).join();
         is_over.store(true, Ordering::Relaxed);
         assert!(rounds.is_ok(), "a round failed");

@@ -8,6 +8,8 @@ use super::{ALL_THREE, installed};
 use crate::harness::{Call, Fate, Sandbox, eventually, side_by_side};
 use crate::manifests::*;
 
+type Filter = fn(&Call) -> bool;
+
 fn old() -> Value {
     set("web").with(RETENTION, deleting_claims())
 }
@@ -29,8 +31,8 @@ fn grow_and_roll<T>(change: impl FnOnce(&Sandbox) -> T) -> T {
     result
 }
 
-/// Each write of the application's own objects meets `fate` the first time, and so does one in five of the rest.
-fn flaky(fate: Fate, applies_to: fn(&Call) -> bool) -> impl FnMut(&Call) -> Fate {
+/// Every other try of a write or a watch meets `fate`, and one in five of a read or a swap of the record.
+fn flaky(fate: Fate, applies_to: Filter) -> impl FnMut(&Call) -> Fate {
     let mut tries: BTreeMap<String, usize> = BTreeMap::new();
     move |call| {
         let tries =
@@ -44,7 +46,7 @@ fn flaky(fate: Fate, applies_to: fn(&Call) -> bool) -> impl FnMut(&Call) -> Fate
 #[test]
 #[ignore = "needs the lab"]
 fn one_apply_gets_through_errors_lost_replies_and_broken_watches() {
-    let faults: [(Fate, fn(&Call) -> bool); 8] = [
+    let faults: [(Fate, Filter); 8] = [
         (Fate::Fail(409), Call::is_write),
         (Fate::Fail(429), |_| true),
         (Fate::Fail(500), |_| true),
@@ -98,7 +100,7 @@ fn a_holder_that_cannot_renew_its_lease_stops_writing() {
 #[test]
 #[ignore = "needs the lab"]
 fn death_after_any_request_loses_nothing() {
-    let counts: fn(&Call) -> bool = match crate::harness::setting("EVERY_REQUEST", 0) {
+    let counts: Filter = match crate::harness::setting("EVERY_REQUEST", 0) {
         0 => |call| call.is_write() && !call.is_for("events"),
         _ => |_| true,
     };
