@@ -57,6 +57,8 @@ fn errors_exit_1_and_say_what_is_wrong() {
         ("plan", "--filename"),
         ("plan -f v1.yaml --nonsense", "--nonsense"),
         ("apply -f v1.yaml --timeout 10", "such as 90s"),
+        ("plan -f ../chart", "is a helm chart"),
+        ("plan -f ../chart/templates/web.yaml", "if this is a template, render it first"),
         ("plan -f absent.yaml", "can't read absent.yaml"),
         ("apply --yes -f -", "standard input holds no objects"),
         ("apply --yes -f v1.yaml -f -", "standard input holds no objects"),

@@ -70,7 +70,10 @@ impl<'a> Context<'a> {
     }
 
     pub fn reject(&mut self, target: &ObjectRef, error: &ApiError) {
-        let error = ApiError { message: self.scrub(&error.message), ..error.clone() };
+        let error = ApiError {
+            message: Vec::from_iter(self.scrub(&error.message).split_whitespace()).join(" "),
+            ..error.clone()
+        };
         self.refuse(Refuse::Rejected(&error).at(target, &*error.field));
     }
 

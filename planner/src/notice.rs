@@ -251,6 +251,7 @@ pub(crate) enum Warn<'a> {
     HookSkipped(&'a str),
     BudgetSpent { error: &'a ApiError, is_ready: bool },
     NewAddress,
+    Paused,
     NoManagedFields,
 }
 
@@ -297,6 +298,7 @@ impl Warn<'_> {
                 ("disruption-budget", format!("no pod can be evicted at present: {error}{}", if is_ready { "" } else { way_out }))
             }
             Self::NewAddress => ("new-address", "is replaced, so its load balancer and address may be too".into()),
+            Self::Paused => ("paused", "is paused, so its pods are not replaced until it is resumed".into()),
             Self::NoManagedFields => (
                 "no-managed-fields",
                 "the state has no managedFields, so removed fields are guessed; save it with --show-managed-fields".into(),

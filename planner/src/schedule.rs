@@ -211,7 +211,7 @@ impl Frontier {
         }
         let Work { summary, requests, fallback, .. } = work;
         let (summary, requests, fallback) = (summary.clone(), requests.clone(), fallback.clone());
-        // Work with no step of its own ends one that has been taken, such as a scale-down that the controller is stuck on.
+        // Work with no step of its own ends one that has been taken.
         let ending = || Some(Step::new(Action::Update, requests.first()?.target.clone(), &*summary));
         let Some(step) = step.cloned().or_else(ending) else { return };
         self.operations.push(Operation { step, summary, requests, fallback });

@@ -53,9 +53,18 @@ fn walk(value: &mut Value, place: &str, visit: &mut impl FnMut(&str, &mut Value)
                 }
             }
             _ if (key == "value" && is_variable) || is_copy_of_object(place, key, child) => visit(&inner, child),
+            Value::String(_) if is_password_field(key) => visit(&inner, child),
             _ => walk(child, &inner, visit),
         }
     }
+}
+
+/// Such as a custom resource's `adminPassword`. A field that ends in `secret` or `key` tends to name one instead.
+fn is_password_field(name: &str) -> bool {
+    let ends_with = |word: &str| {
+        name.len().checked_sub(word.len()).is_some_and(|at| name.as_bytes()[at..].eq_ignore_ascii_case(word.as_bytes()))
+    };
+    ["password", "passphrase", "token", "apikey", "secretkey"].into_iter().any(ends_with)
 }
 
 /// kubectl and other tools keep a copy of the whole manifest in an annotation.
@@ -84,6 +93,10 @@ impl Scrubber {
         let mut needles = BTreeSet::new();
         for object in objects.filter(|object| object["data"][RECORD_KEY].is_null()) {
             each_secret(&mut object.clone(), &mut |_, value| needles.extend(spellings(value.text())));
+        }
+        // To hide a user name that is also an object's name, which is shown anyway, would only give it away.
+        for id in desired.objects.keys() {
+            needles.remove(&id.name);
         }
         let mut needles = Vec::from_iter(needles);
         needles.sort_by_key(|needle| std::cmp::Reverse(needle.len()));

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
-use scenario::{AppSpec, Edit, desired};
+use scenario::{AppSpec, Edit, desired, rare};
 use serde_json::Value;
 use stsplan_planner::model::{Fault, Outcome, Trial, World};
 use stsplan_planner::{Observed, Query, plan};
@@ -70,10 +70,10 @@ fn change() -> impl Strategy<Value = Change> {
     let faults = proptest::collection::vec((point, fault), 0..4);
     let origin = prop_oneof![
         3 => (Just(usize::MAX), edits().prop_map(Some)),
-        2 => (0..3usize, edits().prop_map(Some)),
-        1 => Just((0, None)),
+        rare(2) => (0..3usize, edits().prop_map(Some)),
+        rare(1) => Just((0, None)),
     ];
-    (origin, proptest::option::weighted(0.2, outside_event()), faults)
+    (origin, prop_oneof![4 => Just(None), rare(1) => outside_event().prop_map(Some)], faults)
         .prop_map(|((back, edits), prelude, faults)| Change { back, edits, prelude, faults })
 }
 

@@ -37,6 +37,9 @@ pub fn manifests(source: &Source) -> Result<Manifests, Failure> {
     let mut manifests = if source.allow_unknown_fields { Manifests::lenient() } else { Manifests::default() };
     for path in &source.files {
         let is_folder = !is_stdin(path) && path.is_dir();
+        if is_folder && path.join("Chart.yaml").is_file() {
+            return Err(Failure::error(format!("{} is a helm chart; pipe `helm template` into `-f -`", name_of(path))));
+        }
         let mut count = 0;
         for file in if is_folder { files_in(path, source.recursive)? } else { vec![path.clone()] } {
             count += manifests.read(&name_of(&file), &read(&file, MAX_INPUT_BYTES)?)?;

@@ -54,6 +54,25 @@ impl<'a> Place<'a> {
             && matches!((self.parent, self.key), ("spec", "selector" | "nodeSelector") | ("", "roleRef"))
     }
 
+    /// One of several fields of which a map may have only one.
+    pub fn is_choice(self) -> bool {
+        match self.parent {
+            "volumes" => self.key != "name",
+            "env" => matches!(self.key, "value" | "valueFrom"),
+            "livenessProbe" | "readinessProbe" | "startupProbe" | "postStart" | "preStop" => {
+                matches!(self.key, "exec" | "grpc" | "httpGet" | "sleep" | "tcpSocket")
+            }
+            _ => false,
+        }
+    }
+
+    /// A controller fills this in, so to apply it empty would undo that.
+    pub fn is_placeholder(self, value: &Value) -> bool {
+        !self.is_free_text()
+            && *value == ""
+            && (self.key == "caBundle" || (self.kind, self.key) == ("PersistentVolumeClaim", "volumeName"))
+    }
+
     pub fn is_quantity(self) -> bool {
         let amounts: &[&str] = match self.kind {
             "LimitRange" => &["default", "defaultRequest", "max", "min", "maxLimitRequestRatio"],

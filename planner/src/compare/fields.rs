@@ -27,7 +27,7 @@ impl Fields {
         fields
     }
 
-    fn within(value: &Value, place: Place<'_>) -> Self {
+    pub fn within(value: &Value, place: Place<'_>) -> Self {
         match (value, place.list_keys()) {
             (Value::Object(map), _) if !place.is_atomic() => Self(
                 map.iter().map(|(key, child)| (format!("f:{key}"), Self::within(child, place.child(key)))).collect(),

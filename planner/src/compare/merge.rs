@@ -19,6 +19,7 @@ pub(crate) fn predict(body: &Value, live: &Value, ours: &Fields, theirs: &Fields
             result.remove(&["spec", strategy, "rollingUpdate"]);
         }
     }
+    super::leftovers::sync_account(&mut result);
     result
 }
 

@@ -6,6 +6,7 @@
 mod defaults;
 mod fields;
 mod immutable;
+mod leftovers;
 mod merge;
 mod ownership;
 
@@ -13,6 +14,7 @@ use serde_json::Value;
 
 pub(crate) use self::defaults::{Place, canonical, without_defaults};
 pub(crate) use self::fields::{Fields, item_key};
+pub(crate) use self::leftovers::rename_account;
 pub(crate) use self::merge::predict;
 pub(crate) use self::ownership::{LAST_APPLIED, Ownership};
 use crate::app::{APP_LABEL, HOME_ANNOTATION};

@@ -56,6 +56,7 @@ impl Ownership {
             ownership.moved = true;
         }
         ["updateStrategy", "strategy"].iter().for_each(|strategy| ownership.take_rolling_update(strategy, body, live));
+        ownership.take(super::leftovers::find(body, live.json(), &ownership.ours));
         ownership
     }
 
@@ -92,11 +93,25 @@ impl Ownership {
         let path = ["spec", strategy, "rollingUpdate"];
         let settings = live.json().at(&path);
         if matches!(body["spec"][strategy]["type"].text(), "OnDelete" | "Recreate") && !settings.is_null() {
-            let before = self.ours.clone();
-            self.ours.insert(&path, Fields::of(settings));
-            let taken = self.others.iter_mut().filter_map(|(_, fields)| fields.take(&path)).count();
-            self.moved |= taken > 0 || self.ours != before;
+            let mut fields = Fields::default();
+            fields.insert(&path, Fields::of(settings));
+            self.take(fields);
+            self.moved |= self.others.iter_mut().filter_map(|(_, fields)| fields.take(&path)).count() > 0;
         }
+    }
+
+    /// Makes these fields ours alone.
+    fn take(&mut self, fields: Fields) {
+        if fields.is_leaf() {
+            return;
+        }
+        for (_, theirs) in &mut self.others {
+            let rest = theirs.without(&fields);
+            self.moved |= std::mem::replace(theirs, rest) != *theirs;
+        }
+        let before = self.ours.clone();
+        self.ours.add(fields);
+        self.moved |= self.ours != before;
     }
 
     pub fn ours(&self) -> &Fields {
@@ -120,7 +135,12 @@ impl Ownership {
 
     /// `live` is the object's content.
     pub fn predict(&self, body: &Value, live: &Value) -> Value {
-        predict(body, live, &self.ours, &self.theirs())
+        let mut theirs = self.theirs();
+        // A controller can write annotations along with the status, such as a Deployment's revision.
+        for (_, fields) in self.others.iter().filter(|(entry, _)| entry["subresource"] == "status") {
+            fields.field("metadata").into_iter().for_each(|marks| theirs.insert(&["metadata"], marks.clone()));
+        }
+        predict(body, live, &self.ours, &theirs)
     }
 
     pub fn is_in_place(&self) -> bool {

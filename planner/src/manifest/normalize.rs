@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Flaw;
 use super::syntax::{Path, Segment};
-use crate::compare::{LAST_APPLIED, Place, item_key};
+use crate::compare::{LAST_APPLIED, Place, item_key, rename_account};
 use crate::json::Json;
 use crate::object::{ObjectRef, SECRET, content};
 use crate::objects::hooks::ARGO_HOOK;
@@ -48,9 +48,25 @@ pub(super) fn values(object: &mut Value) -> Result<(), Flaw> {
     let mut written = content(object);
     written.remove(&["metadata", "annotations", LAST_APPLIED]);
     tidy(&mut written, Place::root(object))?;
+    settle_derived(&mut written);
     written.sort_all_objects();
     *object = written;
     Ok(())
+}
+
+/// Fields that follow from others. The server derives them only once, or a controller does all the time.
+fn settle_derived(object: &mut Value) {
+    rename_account(object);
+    match (object["apiVersion"].text(), object["kind"].text()) {
+        ("rbac.authorization.k8s.io/v1", "ClusterRole") if !object["aggregationRule"].is_null() => {
+            drop(object.remove(&["rules"]))
+        }
+        ("networking.k8s.io/v1", "NetworkPolicy") if object["spec"]["policyTypes"].items().is_empty() => {
+            let types = ["Ingress", "Egress"];
+            object.put(&["spec", "policyTypes"], &types[..=usize::from(!object["spec"]["egress"].items().is_empty())]);
+        }
+        _ => {}
+    }
 }
 
 fn tidy(value: &mut Value, place: Place<'_>) -> Result<(), Flaw> {
@@ -59,7 +75,7 @@ fn tidy(value: &mut Value, place: Place<'_>) -> Result<(), Flaw> {
             for (key, child) in map.iter_mut() {
                 tidy(child, place.child(key)).map_err(|flaw| flaw.under(key))?;
             }
-            map.retain(|_, child| !child.is_null());
+            map.retain(|key, child| !child.is_null() && !place.child(key).is_placeholder(child));
         }
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {

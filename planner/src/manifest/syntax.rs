@@ -190,7 +190,9 @@ fn parse(text: &str, max_bytes: usize) -> Result<Vec<Value>, (Option<usize>, Str
     options.with_snippet = false;
     serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
         let line = error.location().map(|location| location.line() as usize);
-        (line, explain(&error, max_bytes))
+        let is_template =
+            line.and_then(|line| text.lines().nth(line.checked_sub(1)?)).is_some_and(|line| line.contains("{{"));
+        (line, explain(&error, max_bytes) + if is_template { "; if this is a template, render it first" } else { "" })
     })
 }
 

@@ -23,7 +23,11 @@ pub(crate) fn outcome(live: &Object) -> Outcome {
         return Outcome::Succeeded;
     }
     if let Some(failure) = live.condition("Failed").or((status["phase"] == "Failed").then_some(status)) {
-        let words = [&failure["reason"], &failure["message"]].map(Json::text);
+        // A pod leaves it to its containers to say why.
+        let ends = status["containerStatuses"].items().iter().map(|container| &container["state"]["terminated"]);
+        let failure = ends.into_iter().find(|end| end["exitCode"].int() != 0).unwrap_or(failure);
+        let code = failure["exitCode"].as_i64().map(|code| format!("exit code {code}")).unwrap_or_default();
+        let words = [failure["reason"].text(), &code, failure["message"].text()];
         let reason = Vec::from_iter(words.into_iter().filter(|text| !text.is_empty())).join(": ");
         return Outcome::Failed(Wait::JobFailed(reason).on(live.id()));
     }

@@ -60,6 +60,9 @@ pub(crate) fn write(manifest: &Object, subject: &Subject, pending: &mut Pending,
     let replaces_pods = (id.is_any(&[DEPLOYMENT, DAEMON_SET]) && (is_recreate || change.alters(&["spec", "template"])))
         || (id.is(POD) && change.alters(&["spec"]));
     pending.restarting.extend(replaces_pods.then(|| id.clone()));
+    if replaces_pods && change.after["spec"]["paused"] == true {
+        cx.warn(Warn::Paused.about(id));
+    }
 
     let (action, reason, work) = if is_recreate {
         subject.keep_intent(cx);

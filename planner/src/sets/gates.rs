@@ -138,7 +138,7 @@ impl Set {
     }
 
     fn is_stranded(&self, ordinal: u32) -> bool {
-        self.write.is_none() && self.lacking_claims.range(..ordinal).any(|lower| !self.sick.contains(lower))
+        !self.is_being_recreated() && self.lacking_claims.range(..ordinal).any(|lower| !self.sick.contains(lower))
     }
 
     fn missing(&self, ordinal: u32) -> Notice {

@@ -67,7 +67,8 @@ pub(crate) enum Act {
     DeleteClaim(usize),
     Delete,
     AwaitController,
-    AwaitDeparture,
+    /// A pod that is no longer a member.
+    SeeOff(u32),
     AwaitMembers,
 }
 
@@ -121,10 +122,10 @@ impl Set {
             }
             Rule::Repair => unsynced.or_else(|| self.drop_sick_member()).or_else(|| self.repair()),
             Rule::Shrink => self.scale_down(),
-            // A set that waits for a new claim template can be scaled only once it has rolled.
-            Rule::Roll => (unsynced.or_else(|| self.bounce()))
-                .or_else(|| self.scale_up())
+            // A set that waits for a new claim template can be scaled only once its pods have that.
+            Rule::Roll => (unsynced.or_else(|| self.scale_up()))
                 .or_else(|| self.scale_down())
+                .or_else(|| self.bounce())
                 .or_else(|| self.restore()),
             Rule::Await => {
                 let members = unsynced.or((!self.is_settled).then_some(Act::AwaitMembers));
@@ -146,7 +147,8 @@ impl Set {
             Act::ScaleDown(ordinal) => Some(self.describe_scale_down(ordinal)),
             Act::Bounce(ordinal) => Some(self.describe_bounce(ordinal)),
             Act::KeepClaims | Act::DeleteClaim(_) | Act::Delete => self.describe_removal(act),
-            Act::AwaitController | Act::AwaitDeparture | Act::AwaitMembers => None,
+            Act::SeeOff(ordinal) => self.describe_departure(ordinal),
+            Act::AwaitController | Act::AwaitMembers => None,
         }
     }
 
@@ -169,7 +171,7 @@ impl Set {
             Act::Bounce(ordinal) => self.perform_bounce(live, ordinal, outages),
             Act::KeepClaims | Act::DeleteClaim(_) | Act::Delete => self.perform_removal(live, act),
             Act::AwaitController => Now::wait(Wait::ControllerBehind.on(&self.id)),
-            Act::AwaitDeparture => self.see_off(outages),
+            Act::SeeOff(ordinal) => self.see_off(ordinal, outages),
             Act::AwaitMembers => Now::Wait(gates::notices(&self.outages())),
         }
     }
@@ -203,7 +205,7 @@ impl Set {
             }
             Act::KeepClaims | Act::DeleteClaim(_) | Act::Delete => self.removal.assume(act),
             Act::AwaitController => self.is_synced = true,
-            Act::AwaitDeparture => self.leaving.clear(),
+            Act::SeeOff(ordinal) => drop(self.leaving.remove(&ordinal)),
             Act::AwaitMembers => self.is_settled = true,
         }
     }

@@ -25,6 +25,9 @@ impl Set {
     pub(super) fn repair(&self) -> Option<Act> {
         let ordinal = match self.lacking_claims.first() {
             Some(lowest) => self.sick.range(..=lowest).next(),
+            None if self.now.ordered && !self.wanted.members.is_empty() => {
+                self.sick.range(..self.wanted.members.end).next()
+            }
             None => self.sick.range(self.wanted.members.clone()).next(),
         };
         ordinal.copied().map(Act::Bounce)

@@ -38,8 +38,8 @@ impl Set {
 
     pub(super) fn scale_down(&self) -> Option<Act> {
         let now = &self.now.members;
-        if !self.leaving.is_empty() {
-            return Some(Act::AwaitDeparture);
+        if let Some(ordinal) = self.leaving.last() {
+            return Some(Act::SeeOff(*ordinal));
         }
         if now.is_empty() || (self.is_wedged() && !matches!(self.goal, Goal::Remove)) {
             return None;
@@ -50,8 +50,8 @@ impl Set {
     /// A member that is out and is to go anyway goes before any repair, as it counts against a PodDisruptionBudget.
     pub(super) fn drop_sick_member(&self) -> Option<Act> {
         self.scale_down().filter(|act| {
-            let ordinal = if let Act::ScaleDown(ordinal) = act { Some(ordinal) } else { self.leaving.last() };
-            ordinal.and_then(|ordinal| self.members.get(ordinal)).is_none_or(|member| !member.health.is_ready())
+            let (Act::ScaleDown(ordinal) | Act::SeeOff(ordinal)) = act else { return false };
+            self.members.get(ordinal).is_none_or(|member| !member.health.is_ready())
         })
     }
 
@@ -95,14 +95,25 @@ impl Set {
         Now::Send(work.disruptive())
     }
 
+    /// The rest of a scale-down that has been written. `None` once its pod is shutting down.
+    pub(super) fn describe_departure(&self, ordinal: u32) -> Option<Step> {
+        self.members.get(&ordinal).filter(|member| member.health != Health::Terminating)?;
+        Some(Step {
+            reason: "no longer a member; under way".into(),
+            unverified: false,
+            ..self.describe_scale_down(ordinal)
+        })
+    }
+
     /// Waits for a removed member's pod to go, and deletes it where the controller never would.
-    pub(super) fn see_off(&self, outages: &[Outage]) -> Now {
+    pub(super) fn see_off(&self, ordinal: u32, outages: &[Outage]) -> Now {
         let own = self.outages();
         let is_stuck = self.is_wedged() || (self.now.ordered && own.iter().any(|outage| !outage.is_departing));
-        let lingering = self.leaving.last().and_then(|ordinal| Some((*ordinal, self.members.get(ordinal)?)));
-        let lingering =
-            lingering.filter(|(_, member)| is_stuck && self.is_synced && member.health != Health::Terminating);
-        let Some((ordinal, member)) = lingering else { return Now::Wait(gates::notices(&own)) };
+        let lingering = self
+            .members
+            .get(&ordinal)
+            .filter(|member| is_stuck && self.is_synced && member.health != Health::Terminating);
+        let Some(member) = lingering else { return Now::Wait(gates::notices(&own)) };
         let gates = if self.removal.is_ungated { &[] } else { gates::DEPARTURE };
         match self.gate(gates, ordinal, outages) {
             Some(waits) => Now::Wait(waits),

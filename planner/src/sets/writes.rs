@@ -123,7 +123,7 @@ impl Set {
             body.put(&["spec", "replicas"], members.len());
         }
         if members.start != self.wanted.members.start {
-            body.put(&["spec", "ordinals", "start"], members.start);
+            body.put(&["spec", "ordinals"], (members.start > 0).then(|| json!({"start": members.start})));
         }
         if strategy != self.wanted.strategy {
             let json = if strategy == self.now.strategy { self.now.strategy_json.clone() } else { strategy.to_json() };

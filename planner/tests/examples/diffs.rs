@@ -43,6 +43,13 @@ fn variables_are_masked_by_their_names() {
 }
 
 #[test]
+fn a_custom_resources_password_is_masked_and_the_name_of_its_secret_is_not() {
+    let spec = json!({"adminPassword": "hunter22", "existingSecret": "auth"});
+    let plan = Cluster::default().plan(&[&object("example.com/v1", "Database", "db").with("/spec", spec)]);
+    assert_eq!(plan.steps[0].diff, "+spec:\n+  adminPassword: (hidden)\n+  existingSecret: auth\n");
+}
+
+#[test]
 fn a_manifests_text_stays_text_on_a_terminal_and_in_markdown() {
     let role = object("rbac.authorization.k8s.io/v1", "Role", "<b>|[x](y)\x1b[2J@all");
     let plan = Cluster::default().plan(&[&role, &config("settings", "```\n\x1b[31m\u{202e}\n# title\n")]);

@@ -53,6 +53,11 @@ pub enum Edit {
     Config(Option<u8>),
 }
 
+/// The weight of an uncommon choice. `HARSH=1` raises it, which finds more faults in less likely histories.
+pub fn rare(weight: u32) -> u32 {
+    if std::env::var_os("HARSH").is_some() { weight * 4 } else { weight }
+}
+
 fn sometimes(odds: f64) -> impl Strategy<Value = bool> {
     proptest::bool::weighted(odds)
 }
@@ -108,16 +113,16 @@ pub fn edit(images: &'static [&'static str]) -> impl Strategy<Value = Edit> {
         8 => (which(), proptest::sample::select(images)).prop_map(|(set, image)| Edit::Image(set, image)),
         6 => (which(), proptest::option::weighted(0.9, 0..5u32)).prop_map(|(set, count)| Edit::Replicas(set, count)),
         6 => (which(), prop_oneof![5 => Just(1), 1 => Just(-1)]).prop_map(|(set, by)| Edit::Size(set, by)),
-        1 => (which(), prop_oneof![Just(1), Just(-1), Just(6)]).prop_map(|(set, by)| Edit::Start(set, by)),
-        2 => which().prop_map(Edit::ToggleClaim),
-        1 => (which(), class()).prop_map(|(set, class)| Edit::Class(set, class)),
-        1 => (which(), partition()).prop_map(|(set, partition)| Edit::Partition(set, partition)),
-        1 => which().prop_map(Edit::TogglePolicy),
-        1 => which().prop_map(Edit::ToggleRetention),
-        1 => which().prop_map(Edit::ToggleService),
-        1 => which().prop_map(Edit::ToggleSelector),
-        2 => set("db-1").prop_map(Edit::AddOrDropSet),
-        1 => proptest::option::of(0..4u8).prop_map(Edit::Config),
+        rare(1) => (which(), prop_oneof![Just(1), Just(-1), Just(6)]).prop_map(|(set, by)| Edit::Start(set, by)),
+        rare(2) => which().prop_map(Edit::ToggleClaim),
+        rare(1) => (which(), class()).prop_map(|(set, class)| Edit::Class(set, class)),
+        rare(1) => (which(), partition()).prop_map(|(set, partition)| Edit::Partition(set, partition)),
+        rare(1) => which().prop_map(Edit::TogglePolicy),
+        rare(1) => which().prop_map(Edit::ToggleRetention),
+        rare(1) => which().prop_map(Edit::ToggleService),
+        rare(1) => which().prop_map(Edit::ToggleSelector),
+        rare(2) => set("db-1").prop_map(Edit::AddOrDropSet),
+        rare(1) => proptest::option::of(0..4u8).prop_map(Edit::Config),
     ]
 }
 

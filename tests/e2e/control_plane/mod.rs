@@ -3,6 +3,7 @@
 mod adoption;
 mod commands;
 mod corpus;
+mod derived;
 mod faults;
 mod immutable;
 mod kinds;

@@ -164,6 +164,7 @@ impl Checker {
         if let Some(secret) = outcome::leak(&self.manifests, &plan) {
             self.broken(8, format!("the plan shows a secret value of {secret}"));
         }
+        let is_in_motion = is_in_motion || self.disruptions.has_outsider_rolled();
         self.is_calm = !is_in_motion && self.cluster.members().all(|(name, _)| self.cluster.is_available(&name));
         self.performed.clear();
         self.plan = Some(plan);
