@@ -1,7 +1,7 @@
 //! The promises, over generated applications, sequences of specs, interleavings and faults.
 //!
 //! A history is an install and then one or more changes. Each generated application gets a tree of them, in which a
-//! history adds one change to an earlier one. `HISTORIES` sets how many are played, and `SEED` which ones.
+//! history adds one change to an earlier one. `HISTORIES` sets how many are played, and `SEED` the first seed.
 
 #[path = "support/scenario.rs"]
 mod scenario;
@@ -9,6 +9,7 @@ mod scenario;
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
@@ -175,34 +176,43 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
-/// Plays trees until they hold this many histories.
-fn shard(seed: u64, histories: u64) -> Counts {
+/// A seed stands for this many histories, or a few more, on any machine.
+const HISTORIES_PER_SEED: u64 = 1000;
+
+fn play_seed(seed: u64) -> Result<Counts, TestError<Tree>> {
     let counts = RefCell::new(Counts::from([("histories".into(), 0)]));
-    for batch in (0..).take_while(|_| counts.borrow()["histories"] < histories) {
-        let rng_seed = RngSeed::Fixed(seed << 32 | batch);
-        let config = Config { cases: 10, rng_seed, failure_persistence: None, ..Config::default() };
-        if let Err(error) = TestRunner::new(config).run(&tree(), |tree| play(&tree, &mut counts.borrow_mut())) {
-            match error {
-                TestError::Fail(reason, tree) => panic!("{reason}\n{tree:?}"),
-                TestError::Abort(reason) => panic!("{reason}"),
-            }
-        }
+    for number in (0..).take_while(|_| counts.borrow()["histories"] < HISTORIES_PER_SEED) {
+        let rng_seed = RngSeed::Fixed(seed << 32 | number);
+        let config = Config { cases: 1, rng_seed, failure_persistence: None, ..Config::default() };
+        TestRunner::new(config).run(&tree(), |tree| play(&tree, &mut counts.borrow_mut()))?;
     }
-    counts.into_inner()
+    Ok(counts.into_inner())
 }
 
 #[test]
 fn the_promises_hold_in_every_history() {
-    // A fixed number of shards, so that a seed means the same histories on any machine.
-    const SHARDS: u64 = 2;
-    let (histories, seed) = (setting("HISTORIES", 2000), setting("SEED", 1));
-    let mut counts = Counts::new();
-    std::thread::scope(|scope| {
-        let start = |index| scope.spawn(move || shard(seed * SHARDS + index, histories.div_ceil(SHARDS)));
-        Vec::from_iter((0..SHARDS).map(start)).into_iter().for_each(|thread| add(&mut counts, thread.join().unwrap()));
-    });
-    println!("from seed {seed}:");
+    let (histories, first) = (setting("HISTORIES", 2000), setting("SEED", 1));
+    let seeds = Mutex::new(first..first + histories.div_ceil(HISTORIES_PER_SEED));
+    let (counts, failed) = (Mutex::new(Counts::new()), Mutex::new(Vec::new()));
+    let work = || {
+        for seed in std::iter::from_fn(|| seeds.lock().unwrap().next()) {
+            match play_seed(seed) {
+                Ok(more) => add(&mut counts.lock().unwrap(), more),
+                Err(error) => {
+                    println!("SEED={seed} fails: {error}");
+                    failed.lock().unwrap().push(seed);
+                }
+            }
+            if seed.is_multiple_of(50) {
+                println!("seed {seed} is done");
+            }
+        }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    let counts = counts.into_inner().unwrap();
     counts.iter().for_each(|(what, count)| println!("{count:>10}  {what}"));
+    assert_eq!(failed.into_inner().unwrap(), [0; 0], "these seeds fail");
 
     for (prefix, kinds) in [("action:", 8), ("fault:", 11), ("refusal:", 5), ("spec:", 1), ("stop:", 1), ("wait:", 9)] {
         let seen = counts.iter().filter(|(what, count)| what.starts_with(prefix) && **count > 0).count();

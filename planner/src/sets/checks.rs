@@ -76,7 +76,10 @@ impl Set {
             return;
         }
         let alters = |field: &str| base.spec()[field] != outcome["spec"][field];
-        if self.now.shape() != self.wanted.shape() || alters("selector") {
+        let (shape, inherited) = (self.wanted.shape(), &cx.record.notes_on(&self.id).inherited);
+        let mut unreached = inherited.iter().filter(|group| group.shape != shape);
+        let is_owed = unreached.any(|group| self.members.values().any(|member| group.pods.contains(member.pod.uid())));
+        if self.now.shape() != shape || is_owed || alters("selector") {
             cx.refuse(Refuse::PartitionForbidsRestart.at(&self.id, "spec.updateStrategy.rollingUpdate.partition"));
         }
         let is_recreated = alters("volumeClaimTemplates") || alters("podManagementPolicy");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::spec::RETENTION;
+use super::spec::{RETENTION, Spec};
 use super::{Act, Goal, Set};
 use crate::context::Context;
 use crate::desired::Aim;
@@ -48,7 +48,10 @@ impl Set {
             Aim::Destroy { delete_claims } => (true, delete_claims),
             _ => (false, false),
         };
-        let cascades = self.now.deletes_claims_with_set && !is_destroy;
+        // An interrupted recreate may have switched the retention policy, which is put back first.
+        let own =
+            self.subject.previous.as_ref().map_or_else(|| self.now.clone(), |previous| Spec::parse(previous.json()));
+        let cascades = own.deletes_claims_with_set && !is_destroy;
         let members = self.now.members.clone().flat_map(|ordinal| self.now.templates.iter().map(move |t| (t, ordinal)));
         let members = members.map(|(template, ordinal)| self.claim_name(&template.name, ordinal));
         let departed =
@@ -59,7 +62,7 @@ impl Set {
             reason: prune::reason(cx),
             cascades,
             // Under `whenScaled: Delete`, our shrinking would delete claims that a plain deletion keeps.
-            needs_retention: self.now.deletes_claims_with_member || self.now.deletes_claims_with_set != cascades,
+            needs_retention: own.deletes_claims_with_member || own.deletes_claims_with_set != cascades,
             deletes_claims,
             claims_to_delete: (0..self.claims.len()).filter(|_| deletes_claims).collect(),
             cascaded_claims: members.chain(owned).filter(|_| cascades).collect(),

@@ -70,6 +70,14 @@ fn a_refusal_still_puts_back_a_set_that_was_half_replaced() {
     });
 }
 
+#[test]
+fn a_set_that_is_dropped_halfway_through_a_recreate_still_names_the_claims_that_go() {
+    let web = set("web").with(RETENTION, deleting_claims());
+    after_each_death(&Cluster::with(&[&web]), &[&web.with(SIZE, "2Gi")], |mut cluster, _| {
+        assert_eq!(cluster.plan(&[&config("last", "1")]).deleted_claims().len(), 3);
+    });
+}
+
 /// rabbitmq/cluster-operator#653
 #[test]
 fn a_size_below_the_one_it_was_made_with_is_refused() {

@@ -166,6 +166,14 @@ fn a_partitioned_set_is_rolled_down_to_its_partition() {
 }
 
 #[test]
+fn a_partition_cannot_be_set_while_pods_still_lack_a_claim() {
+    let with_logs = set("web").with("/spec/volumeClaimTemplates/1", claim_template("logs"));
+    let mut cluster = Cluster::with(&[&set("web")]);
+    assert_eq!(cluster.try_apply(&[&with_logs.with(IMAGE, "broken:1")], &[]).1, ["web-0"]);
+    assert_eq!(cluster.refusals(&[&with_logs.with(PARTITION, 2)]), ["partition-conflict"]);
+}
+
+#[test]
 fn a_rehearsal_shows_the_shortest_history_that_breaks_a_promise() {
     let goal = desired(&[&set("web").with(IMAGE, "app:2"), &budget("web", 0)]);
     let rehearsal = rehearse(&goal, &Cluster::with(&[&set("web")]).observe(&goal).0);

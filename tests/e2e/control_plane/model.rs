@@ -43,12 +43,14 @@ const COMPARED: [(&str, &str, &str, &[&str]); 6] = [
     ),
 ];
 
+type Summary = BTreeMap<String, Value>;
+
 /// One side's objects, with a count of how often each has been replaced.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Ledger(BTreeMap<String, Vec<Value>>);
 
 impl Ledger {
-    fn summary(&mut self, list: impl Fn(&str, &str, &str) -> Vec<Value>) -> BTreeMap<String, Value> {
+    fn summary(&mut self, list: impl Fn(&str, &str, &str) -> Vec<Value>) -> Summary {
         let mut summary = BTreeMap::new();
         for (api_version, kind, resource, fields) in COMPARED {
             for object in
@@ -66,54 +68,73 @@ impl Ledger {
     }
 }
 
+/// The model, after one of the ways in which its controllers can interleave with a change.
+#[derive(Clone, Default)]
+struct Modelled {
+    world: World,
+    ledger: Ledger,
+    summary: Summary,
+    exit_code: i32,
+}
+
+impl Modelled {
+    fn after(&self, manifests: &[Value], seed: u64) -> Self {
+        let mut trial = Trial::new(self.world.clone(), seed);
+        let exit_code = match trial.apply(&desired(manifests), &[]) {
+            Outcome::Converged => 0,
+            Outcome::Refused => 3,
+            _ => 4,
+        };
+        let (mut world, mut ledger) = (trial.world().clone(), self.ledger.clone());
+        world.settle();
+        let summary = ledger.summary(|api_version, kind, _| {
+            world.list(&Query::all(api_version, kind, "default")).iter().map(|object| object.json().clone()).collect()
+        });
+        Self { world, ledger, summary, exit_code }
+    }
+}
+
+/// Some outcomes rest on a race, such as whether a pod is back before its member leaves. The real one has to be
+/// among the model's.
+const INTERLEAVINGS: u64 = 4;
+
 fn compare(seed: u64) {
     let edits = proptest::collection::vec(proptest::collection::vec(scenario::edit(IMAGES), 1..4), 3);
     let mut runner = TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
     let (mut app, changes) = (scenario::app(), edits).new_tree(&mut runner).unwrap().current();
-    let (sandbox, mut trial) = (Sandbox::direct(), Trial::new(World::default(), seed));
-    let (mut modelled, mut real) = (Ledger::default(), Ledger::default());
+    let (sandbox, mut modelled, mut ledger) = (Sandbox::direct(), Modelled::default(), Ledger::default());
     for edits in [Vec::new()].iter().chain(&changes) {
-        let manifests = app.edited(edits).manifests();
-        let (code, timeout) = match trial.apply(&desired(&manifests), &[]) {
-            Outcome::Converged => (0, "3m"),
-            Outcome::Refused => (3, "3m"),
-            _ => (4, "8s"),
-        };
-        let mut world = trial.world().clone();
-        world.settle();
-        let expected = modelled.summary(|api_version, kind, _| {
-            world.list(&Query::all(api_version, kind, "default")).iter().map(|object| object.json().clone()).collect()
-        });
-        let story = format!("scenario {seed}: {edits:?} on {app:?}");
+        let (manifests, story) = (app.edited(edits).manifests(), format!("scenario {seed}: {edits:?} on {app:?}"));
+        let outcomes = Vec::from_iter((0..INTERLEAVINGS).map(|seed| modelled.after(&manifests, seed)));
+        let (code, expected) = (outcomes[0].exit_code, &outcomes[0].summary);
         let apply = || {
-            let ran =
-                sandbox.feed(&format!("stsplan apply --app db --yes --timeout {timeout}"), &Vec::from_iter(&manifests));
+            let line = format!("stsplan apply --app db --yes --timeout {}", if code == 4 { "8s" } else { "3m" });
+            let ran = sandbox.feed(&line, &Vec::from_iter(&manifests));
             assert_eq!(ran.code, Some(code), "{story}\n{}", ran.text());
         };
         let watch = sandbox.watch();
         apply();
         // The real controllers finish in their own time, and a stalled apply may not have got as far as it can.
-        let mut actual = real.summary(|_, _, resource| sandbox.list(resource));
-        for attempt in 1..=150 {
-            if actual == expected {
+        for attempt in 1.. {
+            let actual = ledger.summary(|_, _, resource| sandbox.list(resource));
+            if let Some(outcome) = outcomes.iter().find(|outcome| outcome.summary == actual) {
+                modelled = outcome.clone();
                 break;
-            } else if code == 4 && attempt % 30 == 0 {
+            }
+            let sides = expected.keys().chain(actual.keys()).map(|name| (name, expected.get(name), actual.get(name)));
+            let differences = Vec::from_iter(sides.filter(|(_, expected, actual)| expected != actual));
+            assert!(attempt < 150, "{story}\n(object, model, cluster): {differences:#?}");
+            if code == 4 && attempt % 30 == 0 {
                 apply();
             }
             std::thread::sleep(std::time::Duration::from_millis(200));
-            actual = real.summary(|_, _, resource| sandbox.list(resource));
         }
-        let differences = Vec::from_iter(
-            expected
-                .keys()
-                .chain(actual.keys())
-                .filter(|name| expected.get(*name) != actual.get(*name))
-                .map(|name| (name, expected.get(name), actual.get(name))),
-        );
-        assert!(differences.is_empty(), "{story}\n(object, model, cluster): {differences:#?}");
-        let mut gone = watch.history().gone;
-        gone.sort();
-        assert!(gone.windows(2).all(|pair| pair[0] != pair[1]), "{story}\na pod restarted twice: {gone:?}");
+        let gone = watch.history().gone;
+        for pod in &gone {
+            let departures = usize::from(!modelled.summary.contains_key(&format!("Pod {pod}")));
+            let restarts = gone.iter().filter(|other| *other == pod).count() - departures;
+            assert!(restarts <= 1, "{story}\n{pod} restarted twice: {gone:?}");
+        }
         println!("scenario {seed}: exit {code}, {} pods gone", gone.len());
         // As a user would, drop an edit that was refused.
         app = if code == 3 { app } else { app.edited(edits) };
