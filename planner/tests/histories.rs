@@ -183,7 +183,8 @@ fn play_seed(seed: u64) -> Result<Counts, TestError<Tree>> {
     let counts = RefCell::new(Counts::from([("histories".into(), 0)]));
     for number in (0..).take_while(|_| counts.borrow()["histories"] < HISTORIES_PER_SEED) {
         let rng_seed = RngSeed::Fixed(seed << 32 | number);
-        let config = Config { cases: 1, rng_seed, failure_persistence: None, ..Config::default() };
+        let config =
+            Config { cases: 1, max_shrink_iters: 2000, rng_seed, failure_persistence: None, ..Config::default() };
         TestRunner::new(config).run(&tree(), |tree| play(&tree, &mut counts.borrow_mut()))?;
     }
     Ok(counts.into_inner())
@@ -199,7 +200,10 @@ fn the_promises_hold_in_every_history() {
             match play_seed(seed) {
                 Ok(more) => add(&mut counts.lock().unwrap(), more),
                 Err(error) => {
-                    println!("SEED={seed} fails: {error}");
+                    match error {
+                        TestError::Fail(reason, tree) => println!("SEED={seed} fails: {reason}\n{tree:?}"),
+                        TestError::Abort(reason) => println!("SEED={seed} fails: {reason}"),
+                    }
                     failed.lock().unwrap().push(seed);
                 }
             }

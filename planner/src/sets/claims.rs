@@ -111,10 +111,14 @@ impl Set {
             let key = format!("{} {}", claim.object.id().name, resize.size.canonical());
             let user = notes.resizing.get(&key).map_or(present, String::as_str).to_owned();
             let is_overdue = since.is_none_or(|since| since + ONLINE_GROWTH_SECONDS <= self.time);
+            // The note may name an earlier pod, as pods and claims are not listed at one instant.
+            let born = member.and_then(|member| member.pod.metadata()["creationTimestamp"].time());
+            let was_there = member.is_some() && (user == present || born.is_some_and(|born| Some(born) <= since));
             // A pod that crashes on a full disk can't wait for an online growth.
-            let is_due = member.is_some_and(|m| user == present && (is_overdue || m.health == Health::Down));
+            let is_down = member.is_some_and(|member| user == present && member.health == Health::Down);
+            let is_due = is_down || (was_there && is_overdue);
             due.extend(is_due.then_some(claim.ordinal));
-            resize.has_restart = is_due || member.is_none() || user != present;
+            resize.has_restart = is_due || !was_there;
             users.insert(key, user);
         }
         notes.resizing = users;

@@ -194,7 +194,7 @@ impl Set {
             Act::Write => self.assume_written(),
             Act::Hold => self.now.strategy = self.holding_strategy(),
             Act::Restore => self.now.strategy = self.wanted.strategy,
-            Act::ScaleUp => self.now.members = self.widened(),
+            Act::ScaleUp => (self.now.strategy, self.now.members) = (self.widened_strategy(), self.widened()),
             Act::ScaleDown(ordinal) => {
                 self.now.members = self.narrowed(ordinal);
                 self.forget(ordinal);

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::gates::{self, Outage};
 use super::member::Health;
+use super::spec::Strategy;
 use super::{Act, Goal, Set};
 use crate::object::Object;
 use crate::plan::{Action, Step};
@@ -21,6 +22,12 @@ impl Set {
             () if wanted.is_empty() => now.clone(),
             () => now.start.min(wanted.start)..now.end.max(wanted.end),
         }
+    }
+
+    /// A partition that was raised to hold a roll must not reach the new members, or they would start outdated.
+    pub(super) fn widened_strategy(&self) -> Strategy {
+        let enough = self.wanted.strategy.partition().max(self.now.replicas());
+        if self.now.strategy.partition() > enough { Strategy::Rolling { partition: enough } } else { self.now.strategy }
     }
 
     pub(super) fn narrowed(&self, leaving: u32) -> Range<u32> {
@@ -61,7 +68,7 @@ impl Set {
     }
 
     pub(super) fn perform_scale_up(&self, live: &Object) -> Now {
-        self.apply(format!("scaled to {}", self.widened().len()), live, self.widened(), self.now.strategy)
+        self.apply(format!("scaled to {}", self.widened().len()), live, self.widened(), self.widened_strategy())
     }
 
     pub(super) fn describe_scale_down(&self, ordinal: u32) -> Step {

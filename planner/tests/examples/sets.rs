@@ -50,6 +50,31 @@ fn a_sick_member_that_stays_holds_up_a_scale_down_but_one_that_leaves_does_not()
 }
 
 #[test]
+fn no_member_leaves_while_one_of_another_set_has_yet_to_go() {
+    let mut cluster = Cluster::with(&[&set("a"), &set("b")]);
+    let goal = desired(&[&set("a").with(REPLICAS, 2), &set("b").with(REPLICAS, 2)]);
+    let (_, pass) = cluster.observe(&goal);
+    assert_eq!(
+        Vec::from_iter(pass.operations.iter().map(|operation| operation.step.to_string())),
+        ["scale-down StatefulSet/a (a-2)"]
+    );
+    pass.operations[0].requests.iter().for_each(|request| drop(cluster.0.send(request).unwrap()));
+    while cluster.all("Pod").len() == 6 {
+        assert_eq!(cluster.observe(&goal).1.operations.len(), 0);
+        // With this choice, the controller says that it has seen the change before it acts on it.
+        assert!(cluster.0.step(1 << 32));
+    }
+}
+
+#[test]
+fn of_two_executors_that_saw_the_same_state_only_one_gets_to_disrupt() {
+    let mut cluster = Cluster::with(&[&set("a"), &set("b")]);
+    let goals = [[&set("a").with(REPLICAS, 2), &set("b")], [&set("a"), &set("b").with(REPLICAS, 2)]];
+    let swaps = goals.map(|goal| cluster.observe(&desired(&goal)).1.record.unwrap());
+    assert_eq!(swaps.map(|swap| cluster.0.send(&swap).is_ok()), [true, false]);
+}
+
+#[test]
 fn a_budget_does_not_keep_pods_that_never_started_from_their_repair() {
     let (web, strict) = (set("web").with("/spec/podManagementPolicy", "Parallel"), budget("web", 1));
     let mut cluster = Cluster::default();
@@ -171,6 +196,26 @@ fn a_partition_cannot_be_set_while_pods_still_lack_a_claim() {
     let mut cluster = Cluster::with(&[&set("web")]);
     assert_eq!(cluster.try_apply(&[&with_logs.with(IMAGE, "broken:1")], &[]).1, ["web-0"]);
     assert_eq!(cluster.refusals(&[&with_logs.with(PARTITION, 2)]), ["partition-conflict"]);
+}
+
+#[test]
+fn new_members_start_updated_though_a_hold_has_left_the_partition_above_them() {
+    let web = set("web").with(PARTITION, 1).with(IMAGE, "app:2");
+    let mut cluster = Cluster::with(&[&set("web").with(PARTITION, 1).with(REPLICAS, 1)]);
+    cluster.apply(&[&web.with(PARTITION, 3).with(REPLICAS, 1)]);
+    assert_eq!(cluster.apply(&[&web]), ["web-1", "web-2"]);
+    assert_eq!(cluster.each("Pod", "/spec/containers/0/image"), ["app:1", "app:2", "app:2"]);
+}
+
+#[test]
+fn a_pod_that_started_just_before_its_claim_awaited_a_restart_still_gets_one() {
+    let web = set("web").with(CLASS, "offline").with(REPLICAS, 1);
+    let (mut cluster, grown) = (Cluster::with(&[&web]), web.with(SIZE, "2Gi"));
+    cluster.edit("PersistentVolumeClaim", 0, "/spec/resources/requests/storage", "2Gi");
+    cluster.0.settle();
+    let notes = json!({"StatefulSet/default/web": {"resizing": {"data-web-0 2147483648000000000n": "an earlier pod"}}});
+    cluster.edit("ConfigMap", 0, "/data/record.json", json!({"formatVersion": 1, "notes": notes}).to_string());
+    assert_eq!(cluster.apply(&[&grown]), ["web-0"]);
 }
 
 #[test]

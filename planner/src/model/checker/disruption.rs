@@ -31,6 +31,7 @@ pub(super) struct Disruptions {
     doomed: BTreeMap<Name, (String, Doom)>,
     /// The UID of every pod that has been doomed. A controller that lags may delete one after its reprieve.
     ever_doomed: BTreeSet<String>,
+    doomed_from_outside: BTreeSet<String>,
     outages: BTreeMap<Name, Outage>,
     /// When each member last became available.
     recovered: BTreeMap<Name, usize>,
@@ -95,8 +96,10 @@ impl Disruptions {
                     let was_ready = were_ready.contains(name)
                         && !(touches_set && (recovered_unseen || self.outages.contains_key(name)));
                     let is_obstacle = |(other, outage): &(&Name, &Outage)| {
-                        // A member that the manifests drop counts only while its pod is on its way out.
-                        let is_leaving = doomed.contains_key(*other) && (outage.is_ours || !cluster.is_member(other));
+                        // A member that the manifests drop counts only while we have its pod on its way out.
+                        let is_our_doom =
+                            doomed.get(*other).is_some_and(|(uid, _)| !self.doomed_from_outside.contains(uid));
+                        let is_leaving = is_our_doom && (outage.is_ours || !cluster.is_member(other));
                         *other != name
                             && (outage.is_ours || outage.since <= observed_at)
                             && (is_leaving || is_kept(other, manifests))
@@ -115,7 +118,8 @@ impl Disruptions {
                 {
                     verdict = Err(format!("{} was deleted by the cluster, as a side effect", name.1));
                 }
-                _ => {}
+                Actor::Outsider => self.doomed_from_outside.extend([uid.clone()]),
+                Actor::Cluster => {}
             }
         }
         let unavailable = cluster.members().map(|(name, _)| name).filter(|name| !cluster.is_available(name));
