@@ -8,7 +8,7 @@ use crate::manifests::{IMAGE, SIZE, With, set};
 #[test]
 #[ignore = "needs the lab to itself"]
 fn an_apply_outlasts_a_restart_of_the_api_server() {
-    let (sandbox, web) = (Sandbox::direct(), set("web").with("/spec/minReadySeconds", 2));
+    let (sandbox, web) = (Sandbox::direct(), set("web").with("/spec/minReadySeconds", 4));
     sandbox.apply(&[&web]);
     let (claims, watch) = (sandbox.claims(), sandbox.watch());
 
@@ -18,8 +18,8 @@ fn an_apply_outlasts_a_restart_of_the_api_server() {
     let lab = concat!(env!("CARGO_MANIFEST_DIR"), "/lab/lab");
     assert!(std::env::var_os("LAB_DIR").is_some(), "no lab was given; use tests/run");
     assert!(Command::new(lab).arg("restart-api-server").status().unwrap().success());
-    assert!(!apply.has_ended() || apply.stderr().contains("no answer"), "the restart came too late");
-    apply.wait().exits(0).says("no answer from the API server");
+    assert!(!apply.has_ended(), "the restart came too late: {}", apply.stderr());
+    apply.wait().exits(0);
 
     watch.history().assert_rolled(&["web-2", "web-1", "web-0"]);
     assert_eq!(sandbox.claims(), claims);

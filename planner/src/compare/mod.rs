@@ -39,7 +39,11 @@ pub(crate) struct Change {
 
 impl Change {
     pub fn creation(id: &ObjectRef, body: &Value, cx: &mut Context<'_>) -> Self {
-        let verified = cx.verify(Request::create(id, body.clone()), None);
+        // While a namesake is still being deleted, an apply would be judged as a change to that.
+        let verified = match cx.observed.get(id) {
+            Some(_) => verify_new(id, body, cx),
+            None => cx.verify(Request::create(id, body.clone()), None),
+        };
         Self { before: Value::Null, after: body.clone(), immutable: Vec::new(), verified, wants_diff: cx.wants_diffs }
     }
 

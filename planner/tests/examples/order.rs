@@ -74,6 +74,16 @@ fn a_job_that_has_run_is_not_run_again_once_it_is_cleaned_up() {
 }
 
 #[test]
+fn a_job_that_is_still_being_deleted_does_not_get_its_successor_refused() {
+    for job in [job("seed", "job:1"), hook("seed", "pre-install,pre-upgrade")] {
+        let mut cluster = Cluster::with(&[&job]);
+        let live = cluster.0.list(&stsplan_planner::Query::all("batch/v1", "Job", "default"));
+        cluster.0.send(&stsplan_planner::Request::delete(&live[0], "Foreground")).unwrap();
+        assert_eq!(cluster.steps(&[&job.with(IMAGE, "job:2")]), ["create Job/seed"]);
+    }
+}
+
+#[test]
 fn only_a_named_application_is_pruned_and_only_of_what_it_made() {
     let pinned = config("pinned", "1").with("/metadata/annotations/helm.sh~1resource-policy", "keep");
     let mut cluster = Cluster::with(&[&set("db"), &service("old"), &pinned]);
