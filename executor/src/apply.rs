@@ -6,7 +6,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, pending};
 use stsplan_planner::{Approval, Notice, Operation, Pass};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use crate::cluster::Cluster;
 use crate::error::Error;
@@ -117,12 +117,17 @@ fn backoff() -> ExponentialBackoff {
 
 impl Run<'_> {
     async fn retry_after(&mut self, reasons: Vec<String>) -> Result<(), Error> {
+        self.retry_from(Instant::now(), reasons).await
+    }
+
+    /// The delay counts from `start`, so that a hook which has been at work for that long goes straight on.
+    async fn retry_from(&mut self, start: Instant, reasons: Vec<String>) -> Result<(), Error> {
         let delay = self.backoff.next().unwrap_or_default();
         // A conflict or two is routine.
-        if delay > Duration::from_millis(100) {
+        if delay.max(start.elapsed()) > Duration::from_millis(100) {
             self.reporter.waiting(reasons);
         }
-        self.limits.around(sleep(delay)).await
+        self.limits.around(sleep_until(start + delay)).await
     }
 }
 
@@ -198,15 +203,18 @@ impl<C: Cluster> Session<'_, C> {
                 if !has_lease && !pass.founds_namespace {
                     return Ok(Stretch::NeedsLease);
                 }
+                let start = Instant::now();
                 let setbacks = run.writer.send(self, &pass, &mut run.reporter).await?;
                 if !setbacks.is_empty() {
-                    run.retry_after(setbacks).await?;
+                    run.retry_from(start, setbacks).await?;
                     continue;
                 }
                 run.backoff = backoff();
             }
             if !pass.failures.is_empty() && pass.operations.is_empty() {
                 return Err(Error::Failed(pass.failures));
+            } else if pass.is_paused {
+                return Err(Error::Paused);
             } else if pass.only_waits() {
                 run.reporter.waiting_on(&pass);
                 run.limits.around(self.wait(|pass| run.reporter.waiting_on(pass))).await?;

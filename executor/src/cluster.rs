@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use futures::stream::BoxStream;
 use serde_json::Value;
 use stsplan_planner::{ApiError, Kinds, Object, ObjectRef, Query, Request};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 /// An API server. No method retries a write: a late retry could land long after its safety check.
 pub trait Cluster: Sync {
@@ -20,8 +21,36 @@ pub trait Cluster: Sync {
     /// Sends one write, and returns the server's reply.
     fn send(&self, request: &Request) -> impl Future<Output = Result<Value, ApiError>> + Send;
 
+    /// Opens a connection to a port of a pod.
+    fn connect(&self, pod: &ObjectRef, port: u16) -> impl Future<Output = Result<Box<dyn Stream>, ApiError>> + Send;
+
+    /// Runs a command in a container, to its end.
+    fn exec(
+        &self,
+        pod: &ObjectRef,
+        container: &str,
+        command: &[String],
+    ) -> impl Future<Output = Result<Output, ApiError>> + Send;
+
     /// The time by the cluster's clock.
     fn now(&self) -> SystemTime;
+}
+
+/// The result of [`Cluster::connect`].
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// The result of [`Cluster::exec`].
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Output {
+    /// The exit code.
+    pub code: i32,
+    /// The standard output.
+    pub stdout: String,
+    /// The standard error.
+    pub stderr: String,
 }
 
 /// The result of [`Cluster::list`].

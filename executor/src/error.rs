@@ -35,6 +35,9 @@ pub enum Error {
     /// The time ran out while waiting for these things.
     #[error("not converged in time; waiting for:{}", bullets(.0.iter().cloned()))]
     Timeout(Vec<String>),
+    /// There is work to do, and the policy pauses the application.
+    #[error("the application is paused; set paused: false in its StatefulApp, or waive paused")]
+    Paused,
     /// [`ApplyOptions::stop_on`](crate::ApplyOptions::stop_on) asked for it.
     #[error("interrupted")]
     Interrupted,

@@ -21,16 +21,32 @@ pub(crate) async fn record(
 ) {
     let (step, target) = (&operation.step, &request.target);
     let action: String = step.action.to_string().split('-').map(|word| word[..1].to_uppercase() + &word[1..]).collect();
-    let (kind, reason, mut message) = match outcome {
+    let (kind, reason, message) = match outcome {
         Ok(_) => ("Normal", format!("Successful{action}"), format!("{step}: {} ({})", operation.summary, step.reason)),
         Err(cause) => ("Warning", format!("Failed{action}"), format!("{step}: {cause}")),
     };
-    message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-    // `kubectl describe` finds an object's Events by its UID.
     let body = &request.body;
     let places = [&body["metadata"], &body["preconditions"], &body["deleteOptions"]["preconditions"]];
     let uid =
         places.into_iter().chain(outcome.ok().map(|reply| &reply["metadata"])).find_map(|place| place["uid"].as_str());
+    send(cluster, (target, uid), kind, &reason, message).await;
+}
+
+/// A hook may be run many times over, and gets one Event, at its start.
+pub(crate) async fn record_hook(cluster: &impl Cluster, operation: &Operation, uid: Option<&str>) {
+    let step = &operation.step;
+    send(cluster, (&step.target, uid), "Normal", "StartedHook", format!("{step}: {}", step.reason)).await;
+}
+
+/// `kubectl describe` finds an object's Events by its UID.
+async fn send(
+    cluster: &impl Cluster,
+    (target, uid): (&ObjectRef, Option<&str>),
+    kind: &str,
+    reason: &str,
+    mut message: String,
+) {
+    message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
     let mut involved = json!(target);
     involved["uid"] = uid.into();
 

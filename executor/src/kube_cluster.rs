@@ -8,18 +8,23 @@ use futures::stream::{self, BoxStream};
 use futures::{AsyncBufReadExt, StreamExt, future};
 use http::Method;
 use http::header::{CONTENT_TYPE, DATE, USER_AGENT};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::AttachParams;
+use kube::client::UpgradeConnectionError;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use stsplan_planner::{ApiError, FIELD_MANAGER, Kinds, Object, Query, Request, Verb};
+use stsplan_planner::{ApiError, FIELD_MANAGER, Kinds, Object, ObjectRef, Query, Request, Verb};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
-use crate::cluster::{Cluster, Listing, WatchEvent};
+use crate::cluster::{Cluster, Listing, Output, Stream, WatchEvent};
 
 /// kube has no read timeout of its own.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 /// A watch that has silently died is found out after this long.
 const WATCH_SECONDS: u64 = 30;
+const LARGEST_OUTPUT: u64 = 16 << 20;
 const PAGE_SIZE: usize = 1000;
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -103,6 +108,10 @@ impl KubeCluster {
         let (plural, _) = resources.get().and_then(|all| all.get(kind)).ok_or_else(not_served)?;
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", encode(namespace)) };
         Ok(format!("{}{scope}/{}", root(api_version), encode(plural)))
+    }
+
+    fn pods(&self, pod: &ObjectRef) -> kube::Api<Pod> {
+        kube::Api::namespaced(self.client.clone(), &pod.namespace)
     }
 
     async fn list_url(&self, query: &Query) -> Result<String, ApiError> {
@@ -189,13 +198,35 @@ impl Cluster for KubeCluster {
         self.call(method, &url, Some((media_type, &request.body))).await
     }
 
+    async fn connect(&self, pod: &ObjectRef, port: u16) -> Result<Box<dyn Stream>, ApiError> {
+        let mut tunnel =
+            self.pods(pod).portforward(&pod.name, &[port]).await.map_err(|it| unopened("portforward", &it))?;
+        Ok(Box::new(tunnel.take_stream(port).ok_or_else(|| ApiError::new(0, "the tunnel has no stream"))?))
+    }
+
+    async fn exec(&self, pod: &ObjectRef, container: &str, command: &[String]) -> Result<Output, ApiError> {
+        let options = AttachParams::default().container(container);
+        let mut process =
+            self.pods(pod).exec(&pod.name, command, &options).await.map_err(|it| unopened("exec", &it))?;
+        let (stdout, stderr, end) = (process.stdout(), process.stderr(), process.take_status());
+        let (stdout, stderr) = tokio::try_join!(read_all(stdout), read_all(stderr))?;
+        let status = serde_json::json!(future::OptionFuture::from(end).await.flatten());
+        let mut causes = status["details"]["causes"].as_array().into_iter().flatten();
+        let code = causes
+            .find(|cause| cause["reason"] == "ExitCode")
+            .and_then(|cause| cause["message"].as_str()?.parse().ok());
+        let code = code.or((status["status"] == "Success").then_some(0));
+        let failure = || ApiError::new(0, status["message"].as_str().unwrap_or("the command's end was not seen"));
+        Ok(Output { code: code.ok_or_else(failure)?, stdout, stderr })
+    }
+
     fn now(&self) -> SystemTime {
         let clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
         clock.map_or_else(SystemTime::now, |(time, at)| time + at.elapsed())
     }
 }
 
-fn encode(text: &str) -> String {
+pub(crate) fn encode(text: &str) -> String {
     utf8_percent_encode(text, UNRESERVED).to_string()
 }
 
@@ -226,6 +257,29 @@ fn watch_event(line: &str, query: &Query) -> Option<WatchEvent> {
         "ADDED" | "MODIFIED" => Some(WatchEvent::Changed(object)),
         "DELETED" => Some(WatchEvent::Gone(object.id().clone())),
         _ => None,
+    }
+}
+
+async fn read_all(output: Option<impl AsyncRead + Unpin>) -> Result<String, ApiError> {
+    let (mut bytes, Some(output)) = (Vec::new(), output) else { return Ok(String::new()) };
+    match output.take(LARGEST_OUTPUT).read_to_end(&mut bytes).await {
+        Ok(length) if (length as u64) < LARGEST_OUTPUT => Ok(String::from_utf8_lossy(&bytes).into()),
+        Ok(_) => Err(ApiError::new(0, "the command's output is too large")),
+        Err(error) => Err(ApiError::new(0, error.to_string())),
+    }
+}
+
+fn unopened(subresource: &str, error: &kube::Error) -> ApiError {
+    match error {
+        kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
+            let hint = if *status == 403 {
+                format!("; it takes the rights to get and create pods/{subresource}")
+            } else {
+                String::new()
+            };
+            ApiError::new(status.as_u16(), format!("{subresource}: the API server answers {status}{hint}"))
+        }
+        other => unanswered(other),
     }
 }
 

@@ -21,6 +21,7 @@
 //!
 //! A program that uses this library turns off its default `cli` feature, and picks a version feature of `k8s-openapi`.
 
+pub mod adapters;
 mod apply;
 mod cluster;
 mod error;
@@ -32,7 +33,7 @@ pub mod testing;
 mod writer;
 
 pub use apply::{ApplyOptions, Progress};
-pub use cluster::{Cluster, Listing, WatchEvent};
+pub use cluster::{Cluster, Listing, Output, Stream, WatchEvent};
 pub use error::Error;
 pub use kube_cluster::KubeCluster;
 pub use session::Session;

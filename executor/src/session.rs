@@ -1,18 +1,22 @@
 //! Observing one application: fetching what the planner asks for, and watching it change.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use stsplan_planner::model::{Rehearsal, rehearse};
+use stsplan_planner::policy::Waiver;
 use stsplan_planner::{
-    ApiError, App, Desired, DryRun, Manifests, Next, ObjectRef, Observed, Pass, Placement, Plan, Query, Status, next,
-    plan,
+    ApiError, App, Desired, DryRun, Manifests, Next, ObjectRef, Observed, Pass, Placement, Plan, Probe, Query, Status,
+    next, plan,
 };
 use tokio::time::sleep;
 
+use crate::adapters::{self, Adapter};
 use crate::cluster::{Cluster, Listing, WatchEvent};
 use crate::error::Error;
 
@@ -26,6 +30,7 @@ pub struct Session<'a, C> {
     pub(crate) cluster: &'a C,
     pub(crate) desired: Desired,
     pub(crate) observed: Observed,
+    pub(crate) adapter: Option<&'a dyn Adapter>,
     /// Where to start watching each list of the last observation.
     versions: Vec<(Query, String)>,
 }
@@ -51,7 +56,7 @@ impl<'a, C: Cluster> Session<'a, C> {
 
     /// For a state that needs no manifests, such as [`Desired::destroyed`].
     pub fn new(cluster: &'a C, desired: Desired) -> Self {
-        Self { cluster, desired, observed: Observed::default(), versions: Vec::new() }
+        Self { cluster, desired, observed: Observed::default(), adapter: None, versions: Vec::new() }
     }
 
     /// For a gated roll of every pod of the application's sets.
@@ -67,6 +72,18 @@ impl<'a, C: Cluster> Session<'a, C> {
         session.observe().await?;
         session.fetch(vec![optional(Query::one(&app.lease()))], Vec::new()).await?;
         Ok(Status::of(app, &session.observed))
+    }
+
+    /// Asks this adapter about every set that has one, in place of those that are built in.
+    #[must_use]
+    pub fn with_adapter(self, adapter: &'a dyn Adapter) -> Self {
+        Self { adapter: Some(adapter), ..self }
+    }
+
+    /// Sets rules aside for this session.
+    #[must_use]
+    pub fn waiving(self, rules: impl IntoIterator<Item = Waiver>) -> Self {
+        Self { desired: rules.into_iter().fold(self.desired, Desired::waiving), ..self }
     }
 
     /// The application.
@@ -121,10 +138,18 @@ impl<'a, C: Cluster> Session<'a, C> {
         loop {
             self.observed.set_time(self.cluster.now());
             match next(&self.desired, &self.observed) {
-                Next::Ask { queries, dry_runs } => self.fetch(queries, dry_runs).await?,
+                Next::Ask { queries, dry_runs, probes } => {
+                    self.fetch(queries, dry_runs).await?;
+                    self.probe(&probes).await;
+                }
                 Next::Act(pass) => return Ok(pass),
             }
         }
+    }
+
+    async fn probe(&mut self, probes: &[Arc<Probe>]) {
+        let answers = join_all(probes.iter().map(|probe| adapters::facts(self.cluster, self.adapter, probe))).await;
+        probes.iter().zip(answers).for_each(|(probe, facts)| self.observed.answer_probe(probe, facts));
     }
 
     async fn fetch(&mut self, queries: Vec<Query>, dry_runs: Vec<DryRun>) -> Result<(), Error> {
@@ -165,7 +190,14 @@ impl<'a, C: Cluster> Session<'a, C> {
                 }
             }
             self.observed.set_time(cluster.now());
-            match next(&self.desired, &self.observed) {
+            // An application's health has no watch, so it is polled.
+            self.observed.forget_facts();
+            let mut decision = next(&self.desired, &self.observed);
+            if let Next::Ask { probes, .. } = &decision {
+                self.probe(probes).await;
+                decision = next(&self.desired, &self.observed);
+            }
+            match decision {
                 Next::Act(pass) if pass.only_waits() => report(&pass),
                 _ => return,
             }

@@ -45,15 +45,19 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use serde_json::Value;
 use stsplan_planner::model::{Change, World};
-use stsplan_planner::{ApiError, Kinds, Object, Query, Request, Verb};
+use stsplan_planner::{ApiError, Facts, HookCall, Kinds, Object, ObjectRef, Probe, Query, Request, Verb};
+use tokio::io::DuplexStream;
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::{Cluster, Listing, WatchEvent};
+use crate::adapters::{Adapter, Answer, Link};
+use crate::cluster::{Cluster, Listing, Output, Stream, WatchEvent};
 
 /// How long each request takes, and how often the controllers make a write.
 const BEAT: Duration = Duration::from_millis(10);
 
 type Hook = Box<dyn FnMut(&mut World, &Object) + Send>;
+
+type Server = Box<dyn FnMut(&ObjectRef, u16, DuplexStream) + Send>;
 
 /// A [`Cluster`] in memory. It starts as [`World::default`].
 pub struct FakeCluster(Mutex<State>);
@@ -70,6 +74,7 @@ struct State {
     /// Each verb that is to fail, how many more calls pass, and the error.
     failures: Vec<(Verb, usize, ApiError)>,
     hook: Option<Hook>,
+    server: Option<Server>,
 }
 
 impl Default for FakeCluster {
@@ -91,6 +96,7 @@ impl FakeCluster {
             writes,
             failures,
             hook: None,
+            server: None,
         }))
     }
 
@@ -107,6 +113,11 @@ impl FakeCluster {
     /// Calls `hook` with each object that is added or changed, but not for its own changes. It can set any status.
     pub fn on_change(&self, hook: impl FnMut(&mut World, &Object) + Send + 'static) {
         self.state().hook = Some(Box::new(hook));
+    }
+
+    /// Hands `server` the far end of each connection to a pod's port. Without one, connections are refused.
+    pub fn on_connect(&self, server: impl FnMut(&ObjectRef, u16, DuplexStream) + Send + 'static) {
+        self.state().server = Some(Box::new(server));
     }
 
     /// Reads or changes the cluster directly.
@@ -186,7 +197,28 @@ impl Cluster for FakeCluster {
         state.world.send(request)
     }
 
+    async fn connect(&self, pod: &ObjectRef, port: u16) -> Result<Box<dyn Stream>, ApiError> {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        self.state().server.as_mut().ok_or_else(|| ApiError::new(0, "connection refused"))?(pod, port, far);
+        Ok(Box::new(near))
+    }
+
+    async fn exec(&self, _: &ObjectRef, _: &str, _: &[String]) -> Result<Output, ApiError> {
+        Err(ApiError::new(501, "a pod in memory runs no commands"))
+    }
+
     fn now(&self) -> SystemTime {
         self.state().world.now()
+    }
+}
+
+/// The model's own application, for [`Session::with_adapter`](crate::Session::with_adapter).
+impl Adapter for FakeCluster {
+    fn facts<'a>(&'a self, _: &'a Link<'_>, probe: &'a Probe) -> Answer<'a, Facts> {
+        Box::pin(async { self.state().world.facts(probe) })
+    }
+
+    fn run<'a>(&'a self, _: &'a Link<'_>, call: &'a HookCall) -> Answer<'a, ()> {
+        Box::pin(async { self.state().world.call(call) })
     }
 }

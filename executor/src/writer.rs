@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
-use stsplan_planner::{ApiError, Operation, Pass, Request, Scrubber};
+use stsplan_planner::{ApiError, Object, Operation, Pass, Request, Scrubber};
 
+use crate::adapters;
 use crate::apply::Reporter;
 use crate::cluster::Cluster;
 use crate::error::Error;
@@ -20,13 +21,15 @@ pub(crate) struct Writer {
     successes: HashMap<String, u32>,
     /// The last failure of each write, so that trying it again makes no second Event.
     failures: HashMap<String, ApiError>,
+    /// The last hook that was run, and whether it has worked.
+    last_hook: Option<(String, bool)>,
 }
 
 impl Writer {
     /// Returns the setbacks that observing again may clear. One operation's failure does not stop the others.
     pub async fn send<C: Cluster>(
         &mut self,
-        session: &Session<'_, C>,
+        session: &mut Session<'_, C>,
         pass: &Pass,
         reporter: &mut Reporter<'_>,
     ) -> Result<Vec<String>, Error> {
@@ -48,8 +51,9 @@ impl Writer {
         };
 
         let operations = if swap.is_ok() { &pass.operations[..] } else { &[] };
+        let (hooks, operations): (Vec<_>, Vec<_>) = operations.iter().partition(|operation| operation.call.is_some());
         let known = &self.failures.clone();
-        let sends = Vec::from_iter(operations.iter().map(|operation| async move {
+        let sends = Vec::from_iter(operations.into_iter().map(|operation| async move {
             (operation, perform(cluster, operation, known.get(&key(operation)), &scrub).await)
         }));
         let mut results = stream::iter(sends).buffered(CONCURRENCY);
@@ -66,11 +70,44 @@ impl Writer {
             *successes += 1;
             undone = undone.or((*successes > MOST_REPEATS).then(|| operation.step.to_string()));
         }
+        drop(results);
+        for operation in hooks {
+            setbacks.extend(self.call(session, operation, reporter).await);
+        }
         match undone {
             _ if !fatal.is_empty() => Err(Error::Write(fatal)),
             Some(step) => Err(Error::NoProgress(step)),
             None => Ok(setbacks),
         }
+    }
+
+    /// A hook is run until the application's own answers end it, so no failure is final. Returns why it is not done.
+    async fn call<C: Cluster>(
+        &mut self,
+        session: &mut Session<'_, C>,
+        operation: &Operation,
+        reporter: &mut Reporter<'_>,
+    ) -> Option<String> {
+        let call = operation.call.as_ref()?;
+        let earlier = self.last_hook.take().filter(|(last, _)| *last == key(operation)).map(|(_, worked)| worked);
+        let result = adapters::run(session.cluster, session.adapter, call).await;
+        self.last_hook = Some((key(operation), result.is_ok() || earlier == Some(true)));
+        if earlier.is_none() {
+            let pod = session.observed.get(&operation.step.target).map(Object::uid);
+            events::record_hook(session.cluster, operation, pod).await;
+        }
+        if result.is_ok() {
+            session.observed.finish(call.clone());
+        }
+        let why = match result {
+            Err(why) => Scrubber::new(&session.desired, &session.observed).scrub(&why),
+            Ok(()) if earlier == Some(true) => "it has yet to take effect".into(),
+            Ok(()) => {
+                reporter.done(operation);
+                return None;
+            }
+        };
+        Some(format!("{}: {why} [{}]", operation.step, call.hook.rule()))
     }
 }
 

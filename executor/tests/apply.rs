@@ -52,7 +52,7 @@ async fn progress_names_each_write_and_each_wait() {
         _ => {}
     });
     session.apply(&approval, options).await.unwrap();
-    let expected = ["bounce Pod/web-2", "Pod/web-2: ready, but not yet for 5s", "bounce Pod/web-1"];
+    let expected = ["bounce Pod/web-2", "Pod/web-2: ready, but not yet for 5s [budget]", "bounce Pod/web-1"];
     let places = expected.map(|line| lines.iter().position(|shown| shown == line));
     assert!(places[0].is_some() && places.is_sorted(), "{lines:#?}");
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
+use crate::facts::Hook;
 use crate::manifest::{InputError, syntax};
-use crate::object::ObjectRef;
+use crate::object::{ObjectRef, SET};
 use crate::plan::{Action, FORMAT_VERSION, Plan, Step};
 
 /// The disruptive and destructive steps that may be run.
@@ -46,7 +47,7 @@ impl Approval {
 
     fn of_steps(steps: &[Step]) -> Self {
         let planned = steps.iter().filter(|step| step.needs_approval());
-        let planned = planned.map(|step| (step.action, step.target.clone(), step.member.clone()));
+        let planned = planned.map(Step::approval_key);
         let possible = steps.iter().flat_map(Step::possible_restarts).map(|pod| (Action::Bounce, pod, None));
         Self { steps: planned.chain(possible).collect(), claims: steps.iter().flat_map(Step::deleted_claims).collect() }
     }
@@ -64,7 +65,7 @@ impl Approval {
         let cause = if (&saved.app, &saved.namespace) != (&current.app, &current.namespace) {
             format!("is for {} in namespace {}", saved.app, saved.namespace)
         } else if saved.digest != current.digest {
-            "was made from other manifests".into()
+            "was made from other manifests, or with other waivers".into()
         } else if saved.cluster.is_none() {
             "was made from a state file that names no cluster".into()
         } else if !is_same_cluster(saved.cluster.as_deref(), current.cluster.as_deref()) {
@@ -81,7 +82,17 @@ impl Approval {
 
     /// Whether a step is approved, or is harmless.
     pub fn allows(&self, step: &Step) -> bool {
-        let is_listed = || self.steps.contains(&(step.action, step.target.clone(), step.member.clone()));
+        // Who leads may change, so a hook that prepares for a member's going is approved along with that.
+        let has = |action, target: ObjectRef, member| self.steps.contains(&(action, target, member));
+        let leaves = || {
+            let set = step.target.name.rsplit_once('-').map_or("", |(set, _)| set);
+            has(Action::ScaleDown, ObjectRef::of(SET, &step.target.namespace, set), Some(step.target.name.clone()))
+        };
+        let is_listed = || match step.hook {
+            Some(Hook::Handover) => has(Action::Bounce, step.target.clone(), None) || leaves(),
+            Some(_) => leaves(),
+            None => self.steps.contains(&step.approval_key()),
+        };
         (!step.needs_approval() || is_listed()) && step.deleted_claims().all(|claim| self.claims.contains(&claim))
     }
 }
@@ -96,6 +107,14 @@ fn is_same_cluster(saved: Option<&str>, current: Option<&str>) -> bool {
 impl Step {
     /// Whether the step disrupts, destroys, or can't be undone.
     fn needs_approval(&self) -> bool {
-        self.replaces_pods || !matches!(self.action, Action::Create | Action::Update | Action::ScaleUp)
+        match self.action {
+            Action::Create | Action::Update | Action::ScaleUp => self.replaces_pods,
+            Action::Hook => matches!(self.hook, Some(Hook::Handover | Hook::Drain)),
+            _ => true,
+        }
+    }
+
+    fn approval_key(&self) -> (Action, ObjectRef, Option<String>) {
+        (self.action, self.target.clone(), self.member.clone())
     }
 }

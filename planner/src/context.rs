@@ -2,8 +2,10 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use crate::desired::Desired;
+use crate::facts::{Facts, Hook, Probe};
 use crate::json::digest;
 use crate::kinds::is_built_in;
 use crate::notice::{Notice, Refusal, Refuse};
@@ -27,6 +29,9 @@ pub(crate) struct Context<'a> {
     /// What the planner would like to know, and for now does without.
     pub queries: BTreeSet<Query>,
     pub dry_runs: BTreeMap<String, Request>,
+    pub probes: Vec<Arc<Probe>>,
+    /// ConfigMaps and Secrets whose data is about to change.
+    pub changing_configuration: BTreeSet<ObjectRef>,
     /// CRDs that are not yet served as their manifests say.
     pub pending_definitions: BTreeSet<ObjectRef>,
     /// Only a plan shows diffs, so a pass of the loop is spared them.
@@ -55,6 +60,8 @@ impl<'a> Context<'a> {
             warnings: BTreeSet::new(),
             queries: BTreeSet::new(),
             dry_runs: BTreeMap::new(),
+            probes: Vec::new(),
+            changing_configuration: BTreeSet::new(),
             pending_definitions: BTreeSet::new(),
             wants_diffs: false,
             scrubber: OnceCell::new(),
@@ -85,6 +92,23 @@ impl<'a> Context<'a> {
         if !self.observed.answered.contains(&query) {
             self.queries.insert(query);
         }
+    }
+
+    /// What an application says, or why that is not known.
+    pub fn facts(&mut self, probe: &Arc<Probe>) -> Result<Facts, String> {
+        self.observed.facts.get(&probe.cluster).cloned().unwrap_or_else(|| {
+            self.probes.push(probe.clone());
+            Err("it has not been asked".into())
+        })
+    }
+
+    /// Whether this hook is what the last round of writes did, and it worked.
+    pub fn has_finished(&self, hook: Hook, target: &ObjectRef) -> bool {
+        let serial = self.stored.as_ref().map(|record| record.serial);
+        self.observed
+            .finished
+            .as_ref()
+            .is_some_and(|it| (it.hook, &it.target, Some(it.serial)) == (hook, target, serial))
     }
 
     /// The server's verdict on a write. It holds for as long as `basis` keeps its content.

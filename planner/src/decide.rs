@@ -1,9 +1,11 @@
 //! The planner's two entry points. Both run the same rules.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::context::Context;
 use crate::desired::{Aim, Desired};
+use crate::facts::Probe;
 use crate::needs;
 use crate::notice::{Notice, Refusal, Refuse, Warn};
 use crate::object::{NAMESPACE, ObjectRef};
@@ -24,6 +26,8 @@ pub enum Next {
         queries: Vec<Query>,
         /// Writes for the server to check.
         dry_runs: Vec<DryRun>,
+        /// Applications to ask.
+        probes: Vec<Arc<Probe>>,
     },
     /// Enough is known.
     Act(Pass),
@@ -45,6 +49,8 @@ pub struct Pass {
     pub refusals: Vec<Refusal>,
     /// The operations make the application's namespace, so there can be no Lease yet.
     pub founds_namespace: bool,
+    /// There is work to do, and the policy holds it back.
+    pub is_paused: bool,
 }
 
 impl Pass {
@@ -68,14 +74,17 @@ impl Pass {
 ///
 /// It works with whatever `observed` holds. A write that has no dry run there is marked unverified.
 pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
-    let (mut cx, schedule) = prepare(desired, observed, true);
+    let (digest, stored) = (desired.approval_digest(), Record::read(&desired.app, observed));
+    let desired = &*desired.completed(observed, stored.as_ref().ok().and_then(Option::as_ref));
+    let (mut cx, schedule) = prepare(desired, observed, stored, true);
     let frontier = schedule.frontier(&mut cx.record);
     let mut waiting_on = BTreeSet::from_iter(frontier.waits.into_iter().chain(frontier.failures));
-    let obstacles = schedule.outages().into_iter().filter(|outage| outage.lasts);
-    let obstacles = Vec::from_iter(obstacles.map(|outage| outage.notice));
+    let obstacles = schedule.obstacles();
     let steps = schedule.forecast();
     if steps.iter().any(|step| matches!(step.action, Action::Bounce | Action::ScaleDown)) {
-        waiting_on.extend(obstacles);
+        let is_told =
+            |notice: &Notice| waiting_on.iter().any(|it| (it.code, &it.target) == (notice.code, &notice.target));
+        waiting_on.extend(Vec::from_iter(obstacles.into_iter().filter(|notice| !is_told(notice))));
     }
     let live = Vec::from_iter(desired.objects.keys().filter_map(|id| observed.get(id)));
     if observed.answered.is_empty() && live.iter().all(|object| object.metadata()["managedFields"].is_null()) {
@@ -86,7 +95,8 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
         app: desired.app.name().into(),
         namespace: desired.app.namespace().into(),
         cluster: observed.cluster.clone(),
-        digest: desired.digest.clone(),
+        digest,
+        max_unavailable: desired.policy.max_unavailable(),
         steps,
         waiting_on: scrubbed(waiting_on, &cx),
         refusals: cx.refusals.into_iter().collect(),
@@ -98,11 +108,20 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
 pub fn next(desired: &Desired, observed: &Observed) -> Next {
     let queries = needs::missing(desired, observed);
     if !queries.is_empty() {
-        return Next::Ask { queries: queries.into_iter().collect(), dry_runs: Vec::new() };
+        return Next::Ask { queries: queries.into_iter().collect(), dry_runs: Vec::new(), probes: Vec::new() };
     }
-    let (mut cx, schedule) = prepare(desired, observed, false);
+    let stored = Record::read(&desired.app, observed);
+    let desired = &*desired.completed(observed, stored.as_ref().ok().and_then(Option::as_ref));
+    let (mut cx, schedule) = prepare(desired, observed, stored, false);
     if !cx.queries.is_empty() || !cx.dry_runs.is_empty() {
-        return Next::Ask { dry_runs: cx.take_dry_runs(), queries: cx.queries.into_iter().collect() };
+        return Next::Ask {
+            dry_runs: cx.take_dry_runs(),
+            queries: cx.queries.into_iter().collect(),
+            probes: Vec::new(),
+        };
+    } else if !cx.probes.is_empty() {
+        // Last, as a probe may need any of the lists, and facts go stale soonest.
+        return Next::Ask { dry_runs: Vec::new(), queries: Vec::new(), probes: cx.probes };
     }
     let frontier = schedule.frontier(&mut cx.record);
     let mut pass = Pass {
@@ -110,6 +129,7 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
         waiting_on: scrubbed(frontier.waits, &cx),
         failures: scrubbed(frontier.failures, &cx),
         refusals: cx.refusals.iter().cloned().collect(),
+        is_paused: frontier.is_paused,
         ..Pass::default()
     };
     let home = ObjectRef::of(NAMESPACE, "", desired.app.namespace());
@@ -124,8 +144,13 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
     Next::Act(pass)
 }
 
-fn prepare<'a>(desired: &'a Desired, observed: &'a Observed, wants_diffs: bool) -> (Context<'a>, Schedule) {
-    let stored = match Record::read(&desired.app, observed) {
+fn prepare<'a>(
+    desired: &'a Desired,
+    observed: &'a Observed,
+    stored: Result<Option<Record>, String>,
+    wants_diffs: bool,
+) -> (Context<'a>, Schedule) {
+    let stored = match stored {
         Ok(stored) => stored,
         Err(cause) => {
             let mut cx = Context::new(desired, observed, None);
@@ -149,6 +174,10 @@ fn prepare<'a>(desired: &'a Desired, observed: &'a Observed, wants_diffs: bool) 
     fallback.refusals = cx.refusals;
     fallback.queries.extend(cx.queries);
     fallback.dry_runs.extend(cx.dry_runs);
+    // A refusal may rest on facts that have not been asked for yet.
+    if !cx.probes.is_empty() {
+        fallback.probes = cx.probes;
+    }
     (fallback, schedule)
 }
 

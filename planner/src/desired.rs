@@ -1,6 +1,7 @@
 //! What an application should become.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use crate::app::{APP_LABEL, App};
 use crate::json::{Json, digest};
@@ -12,6 +13,8 @@ use crate::object::{CRD, Object, ObjectRef, POD, SET};
 use crate::objects::hooks::Timing;
 use crate::objects::jobs::keep_long_enough;
 use crate::observed::Observed;
+use crate::policy::completion::Terms;
+use crate::policy::{Policy, StatefulApp, Waiver};
 use crate::record::Record;
 use crate::request::Query;
 
@@ -66,6 +69,12 @@ pub struct Desired {
     pub(crate) skipped: BTreeMap<ObjectRef, String>,
     pub(crate) default_namespace: String,
     pub(crate) digest: String,
+    /// The StatefulApp's policy. Without one, the record's holds.
+    pub(crate) document: Option<Policy>,
+    /// The policy in force. Until [`Desired::completed`], it has only the waivers of this run.
+    pub(crate) policy: Arc<Policy>,
+    /// What the record is to say of the policy, from then on.
+    pub(crate) terms: Option<Terms>,
 }
 
 impl Desired {
@@ -93,15 +102,27 @@ impl Desired {
         if objects.is_empty() {
             return Err(InputError("the input holds only hooks that are skipped, and no objects to apply".into()));
         }
-        let digest = digest(&objects.values().map(Object::json).collect::<Vec<_>>());
-        Ok(Self {
-            app,
-            aim: Aim::Converge { prune: named.is_some() },
-            objects,
-            skipped,
-            default_namespace: placement.namespace.clone(),
-            digest,
-        })
+        if let Some((document, origin)) = &manifests.app {
+            let id = StatefulApp::id("", &document.name);
+            document.policy.check_against(&placed).map_err(|flaw| origin.error(Some(&id), &flaw))?;
+        }
+        let document = manifests.app.as_ref().map(|(app, _)| app.policy.clone());
+        let policy = document.as_ref().filter(|policy| **policy != Policy::default()).map(Policy::to_json);
+        let digest = digest(&Vec::from_iter(objects.values().map(Object::json).chain(&policy)));
+        let bare = Self::without_manifests(app, Aim::Converge { prune: named.is_some() });
+        Ok(Self { objects, skipped, default_namespace: placement.namespace.clone(), digest, document, ..bare })
+    }
+
+    /// Sets a rule aside for this run. A saved plan fits only the same waivers.
+    #[must_use]
+    pub fn waiving(mut self, rule: Waiver) -> Self {
+        Arc::make_mut(&mut self.policy).waive.insert(rule);
+        self
+    }
+
+    /// The digest that an approval goes by.
+    pub(crate) fn approval_digest(&self) -> String {
+        if self.policy.waive.is_empty() { self.digest.clone() } else { digest(&(&self.digest, &self.policy.waive)) }
     }
 
     /// The application as it is. Its plan holds only what an interrupted run left owed.
@@ -134,6 +155,9 @@ impl Desired {
             objects: BTreeMap::new(),
             skipped: BTreeMap::new(),
             digest: digest(&()),
+            document: None,
+            policy: Arc::default(),
+            terms: None,
         }
     }
 

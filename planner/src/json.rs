@@ -17,6 +17,8 @@ pub(crate) trait Json {
     /// Sets a field, making the maps above it. Null removes the field.
     fn put(&mut self, path: &[&str], value: impl Into<Value>);
     fn remove(&mut self, path: &[&str]) -> Option<Value>;
+    /// Drops, at every depth, the fields that are not to be kept.
+    fn retain_fields(&mut self, keeps: &dyn Fn(&Value) -> bool);
 }
 
 impl Json for Value {
@@ -66,6 +68,17 @@ impl Json for Value {
     fn remove(&mut self, path: &[&str]) -> Option<Value> {
         let (key, parents) = path.split_last()?;
         self.at_mut(parents)?.as_object_mut()?.remove(*key)
+    }
+
+    fn retain_fields(&mut self, keeps: &dyn Fn(&Value) -> bool) {
+        match self {
+            Value::Array(items) => items.iter_mut().for_each(|item| item.retain_fields(keeps)),
+            Value::Object(map) => map.retain(|_, field| {
+                field.retain_fields(keeps);
+                keeps(field)
+            }),
+            _ => {}
+        }
     }
 }
 

@@ -103,3 +103,12 @@ pub(crate) fn tier(id: &ObjectRef) -> Tier {
         _ => Tier::Configuration,
     }
 }
+
+/// Where a workload of this kind has its pods' spec.
+pub(crate) fn pod_spec_path(id: &ObjectRef) -> &'static [&'static str] {
+    match id.kind.as_str() {
+        "Pod" => &["spec"],
+        "CronJob" => &["spec", "jobTemplate", "spec", "template", "spec"],
+        _ => &["spec", "template", "spec"],
+    }
+}

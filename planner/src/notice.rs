@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::object::ObjectRef;
+use crate::policy::{Quorum, Waiver};
 use crate::quantity::Quantity;
 use crate::request::ApiError;
 
@@ -33,15 +34,29 @@ pub struct Notice {
     pub target: ObjectRef,
     /// What is the matter.
     pub message: String,
+    /// For a wait, the rule that it is for, such as `budget`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<&'static str>,
     /// Whether the message has yet to be scrubbed.
     #[serde(skip)]
     pub(crate) quotes_cluster: bool,
 }
 
-/// Such as `Pod/web-2: not ready: CrashLoopBackOff`.
+impl Notice {
+    pub(crate) fn under(self, rule: &'static str) -> Self {
+        Self { rule: Some(rule), ..self }
+    }
+
+    /// The message, and then the rule in brackets.
+    pub(crate) fn text(&self) -> String {
+        self.rule.map_or_else(|| self.message.clone(), |rule| format!("{} [{rule}]", self.message))
+    }
+}
+
+/// Such as `Pod/web-2: not ready: CrashLoopBackOff [budget]`.
 impl std::fmt::Display for Notice {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {}", self.target, self.message)
+        write!(f, "{}: {}", self.target, self.text())
     }
 }
 
@@ -64,6 +79,11 @@ pub(crate) enum Refuse<'a> {
     ForeignPartition { manager: &'a str },
     ReservedName,
     BadRecord(String),
+    QuorumSize { quorum: &'a Quorum, from: u32, to: u32 },
+    ScaleDownLocked,
+    ClaimRetired { is_in_use: bool },
+    Expelled,
+    PreservedData,
 }
 
 const MIGRATE: &str = "restore the old value, or make a new StatefulSet and move the data to it";
@@ -173,6 +193,41 @@ impl Refuse<'_> {
                 format!("the application's record can't be read: {cause}"),
                 "use the stsplan that wrote it, or delete it and lose what it knew, such as what to prune".into(),
             ),
+            Self::QuorumSize { quorum: Quorum { name, min_size, .. }, from, to } => (
+                "quorum-size",
+                match from {
+                    1 => format!("the only member of quorum {name:?} would be lost"),
+                    _ => {
+                        format!("quorum {name:?} would go from {from} members to {to}, below its minimum of {min_size}")
+                    }
+                },
+                format!("keep at least {min_size} members, lower minSize, or use destroy to remove them all"),
+            ),
+            Self::ScaleDownLocked => (
+                "scale-down-lock",
+                "members would leave, and the policy locks the set against that".into(),
+                "keep the members, or waive scale-down-lock".into(),
+            ),
+            Self::ClaimRetired { is_in_use: false } => (
+                "claim-retired",
+                "a new member would start on the data of one that was removed".into(),
+                "delete the claim, or let stsplan do that with claims.whenReused: Delete".into(),
+            ),
+            Self::ClaimRetired { is_in_use: true } => (
+                "claim-retired",
+                "someone has started a member on the data of one that was removed".into(),
+                "scale that member away, or remove the annotation stsplan.dev/retired if the data is good".into(),
+            ),
+            Self::Expelled => (
+                "member-expelled",
+                "the member has been drained for good, and someone has since added others around it".into(),
+                "scale down until it has left, and then up again".into(),
+            ),
+            Self::PreservedData => (
+                "immutable-field",
+                "the object has to be replaced, which could lose the values that the policy keeps".into(),
+                "restore the old value, or give the object a new name".into(),
+            ),
         };
         Refusal { code, target: target.clone(), field: field.into(), message, remedy }
     }
@@ -196,12 +251,30 @@ pub(crate) enum Wait {
     JobRunning(String),
     JobFailed(String),
     NotServed,
+    NoAddress,
+    MemberNotReady(String),
+    Unhealthy(String),
+    HealthUnknown(String),
+    NoMajority { quorum: String, available: u32, size: u32 },
+    Paused,
 }
 
 impl Wait {
     pub fn on(self, target: &ObjectRef) -> Notice {
-        let quotes_cluster =
-            matches!(self, Self::PodNotReady(_) | Self::ClaimGrowing { .. } | Self::RollingOut(_) | Self::JobFailed(_));
+        let quotes_cluster = matches!(
+            self,
+            Self::PodNotReady(_)
+                | Self::ClaimGrowing { .. }
+                | Self::RollingOut(_)
+                | Self::JobFailed(_)
+                | Self::MemberNotReady(_)
+                | Self::Unhealthy(_)
+                | Self::HealthUnknown(_)
+        );
+        let rule = match self {
+            Self::MemberNotReady(_) => Some(Waiver::MemberReady.name()),
+            _ => None,
+        };
         let with =
             |text: &str, detail: String| if detail.is_empty() { text.into() } else { format!("{text}: {detail}") };
         let (code, message) = match self {
@@ -233,8 +306,18 @@ impl Wait {
             Self::RollingOut(progress) => ("rollout-in-progress", progress),
             Self::JobRunning(detail) => ("job-running", with("not finished", detail)),
             Self::JobFailed(reason) => ("job-failed", with("failed", reason)),
+            Self::NoAddress => ("pod-without-address", "has no address yet".into()),
+            Self::MemberNotReady(reason) => {
+                ("member-not-ready", with("the application says that it is not ready", reason))
+            }
+            Self::Unhealthy(reason) => ("cluster-unhealthy", with("the application is not healthy", reason)),
+            Self::HealthUnknown(reason) => ("health-unknown", with("the application's health is not known", reason)),
+            Self::NoMajority { quorum, available, size } => {
+                ("no-majority", format!("without it, quorum {quorum:?} would have {available} of {size} members ready"))
+            }
+            Self::Paused => ("paused", "the policy pauses the application".into()),
         };
-        Notice { code, target: target.clone(), message, quotes_cluster }
+        Notice { code, target: target.clone(), message, rule: rule.or(Some(code)), quotes_cluster }
     }
 }
 
@@ -242,7 +325,7 @@ pub(crate) enum Warn<'a> {
     ClaimsStayLarge { template: &'a str, size: &'a Quantity },
     ClaimsKept { template: &'a str },
     ClaimNeedsRestart,
-    Outage { members: usize },
+    Outage { members: u32 },
     QuorumReadiness,
     CanaryUnpinned,
     StaleConfiguration { users: String },
@@ -253,6 +336,9 @@ pub(crate) enum Warn<'a> {
     NewAddress,
     Paused,
     NoManagedFields,
+    Waived(Waiver),
+    StoredPolicy,
+    BootstrapSkipped,
 }
 
 impl Warn<'_> {
@@ -303,7 +389,15 @@ impl Warn<'_> {
                 "no-managed-fields",
                 "the state has no managedFields, so removed fields are guessed; save it with --show-managed-fields".into(),
             ),
+            Self::Waived(rule) => ("waived", format!("the rule {rule} is waived")),
+            Self::StoredPolicy => (
+                "stored-policy",
+                "is not in the manifests, so the last one applied still holds; one with an empty spec would end it".into(),
+            ),
+            Self::BootstrapSkipped => {
+                ("bootstrap-skipped", "does not run, as its sets or their claims are there already".into())
+            }
         };
-        Notice { code, target: target.clone(), message, quotes_cluster: false }
+        Notice { code, target: target.clone(), message, rule: None, quotes_cluster: false }
     }
 }

@@ -36,6 +36,7 @@ pub(crate) const DAEMON_SET: Kind = ("apps/v1", "DaemonSet");
 pub(crate) const DEPLOYMENT: Kind = ("apps/v1", "Deployment");
 pub(crate) const JOB: Kind = ("batch/v1", "Job");
 pub(crate) const NAMESPACE: Kind = ("v1", "Namespace");
+pub(crate) const NODE: Kind = ("v1", "Node");
 pub(crate) const POD: Kind = ("v1", "Pod");
 pub(crate) const REVISION: Kind = ("apps/v1", "ControllerRevision");
 pub(crate) const SECRET: Kind = ("v1", "Secret");

@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
+use crate::facts::{Facts, HookCall, Probe};
 use crate::object::{Kind, Object, ObjectRef};
 use crate::request::{ApiError, Query, Request};
 
@@ -30,6 +31,9 @@ pub struct Observed {
     pub(crate) answered: BTreeSet<Query>,
     pub(crate) kinds: BTreeMap<String, Kinds>,
     pub(crate) dry_runs: BTreeMap<String, Result<Option<Object>, ApiError>>,
+    /// By the name of each cluster.
+    pub(crate) facts: BTreeMap<String, Result<Facts, String>>,
+    pub(crate) finished: Option<HookCall>,
 }
 
 impl Observed {
@@ -59,6 +63,21 @@ impl Observed {
         self.dry_runs.insert(dry_run.key, result.map(Object::new));
     }
 
+    /// Adds what an application has said, or why it could not be asked. Ask it after the lists have been read.
+    pub fn answer_probe(&mut self, probe: &Probe, facts: Result<Facts, String>) {
+        self.facts.insert(probe.cluster.clone(), facts);
+    }
+
+    /// Says that a hook has worked.
+    pub fn finish(&mut self, call: HookCall) {
+        self.finished = Some(call);
+    }
+
+    /// Forgets what applications have said, so that they are asked again.
+    pub fn forget_facts(&mut self) {
+        self.facts.clear();
+    }
+
     /// Adds an object, or replaces it.
     pub fn insert(&mut self, object: Object) {
         self.objects.insert(object.id().clone(), object);
@@ -69,10 +88,11 @@ impl Observed {
         self.objects.remove(id);
     }
 
-    /// Forgets the objects, so that they are listed again. Discovery and dry runs still hold.
+    /// Forgets the objects and the facts, so that they are read again. Discovery and dry runs still hold.
     pub fn forget_objects(&mut self) {
         self.objects.clear();
         self.answered.clear();
+        self.forget_facts();
     }
 
     /// One object.

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::facts::Hook;
 use crate::notice::{Notice, Refusal};
 use crate::object::ObjectRef;
 
@@ -28,6 +29,8 @@ pub struct Plan {
     pub cluster: Option<String>,
     /// A digest of the manifests, whatever their order and layout.
     pub digest: String,
+    /// How many members may be down at once.
+    pub max_unavailable: u32,
     /// Under a refusal, only the steps that finish or undo an interrupted one.
     pub steps: Vec<Step>,
     /// What can't be done. With any of these, nothing new is written.
@@ -71,6 +74,8 @@ pub enum Action {
     Recreate,
     /// Remove one object.
     Delete,
+    /// Ask the application to do something.
+    Hook,
 }
 
 impl fmt::Display for Action {
@@ -84,6 +89,7 @@ impl fmt::Display for Action {
             Self::ResizeClaim => "resize-claim",
             Self::Recreate => "recreate",
             Self::Delete => "delete",
+            Self::Hook => "hook",
         })
     }
 }
@@ -109,9 +115,12 @@ pub struct Step {
     /// What ends the step.
     #[serde(default, skip_deserializing)]
     pub until: &'static str,
-    /// The pod that a scale-down removes.
+    /// The pod that a scale-down removes, or whose claims are retired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member: Option<String>,
+    /// What a hook asks for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hook: Option<Hook>,
     /// Pods in the target's namespace that need a restart only in a case that can't be told beforehand.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub may_restart: Vec<String>,
@@ -132,16 +141,19 @@ pub struct Step {
 impl Step {
     pub(crate) fn new(action: Action, target: ObjectRef, reason: impl Into<String>) -> Self {
         const UNCHANGED: &str = "the object is as observed";
-        const CALM: &str = "no other member is being replaced or removed";
+        const HEALTHY: &str = "the application is healthy, if it has an adapter";
         const BUDGET: &str = "the disruption budget allows it, or the member is not ready anyway";
         let (preconditions, until): (&[&str], _) = match action {
             Action::Create => (&["the object is absent"], "the object is stored"),
             Action::Update | Action::ScaleUp => (&[UNCHANGED], "the change is stored"),
-            Action::ScaleDown => (&[UNCHANGED, CALM, BUDGET], "the member's pod is gone"),
-            Action::Bounce => (&["the pod has the observed UID", CALM, BUDGET], "its replacement is available"),
+            Action::ScaleDown => (&[UNCHANGED, BUDGET, HEALTHY], "the member's pod is gone"),
+            Action::Bounce => (&["the pod has the observed UID", BUDGET, HEALTHY], "its replacement is available"),
             Action::ResizeClaim => (&[UNCHANGED, "the claim is bound"], "the volume has grown, or awaits its pod"),
             Action::Recreate => (&[UNCHANGED, "no claim would go with it"], "the new object is stored"),
             Action::Delete => (&[UNCHANGED], "the object is gone"),
+            Action::Hook => {
+                (&["the application answers", "what it prepares for may start"], "the application has done it")
+            }
         };
         Self {
             id: 0,
@@ -152,12 +164,18 @@ impl Step {
             preconditions,
             until,
             member: None,
+            hook: None,
             may_restart: Vec::new(),
             replaces_pods: false,
             deletes_claims: Vec::new(),
             unverified: false,
             diff: String::new(),
         }
+    }
+
+    /// What tells it from other steps of the same action and target.
+    pub(crate) fn detail(&self) -> Option<&str> {
+        self.member.as_deref().or(self.hook.map(Hook::name))
     }
 
     pub(crate) fn deleted_claims(&self) -> impl Iterator<Item = ObjectRef> {
@@ -173,6 +191,6 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.action, self.target)?;
-        self.member.iter().try_for_each(|member| write!(f, " ({member})"))
+        self.detail().iter().try_for_each(|detail| write!(f, " ({detail})"))
     }
 }

@@ -9,6 +9,7 @@ use crate::app::App;
 use crate::json::Json;
 use crate::object::{Object, ObjectRef};
 use crate::observed::Observed;
+use crate::policy::completion::Terms;
 use crate::request::{Request, Verb};
 
 const FORMAT_VERSION: i64 = 1;
@@ -29,6 +30,8 @@ pub(crate) struct Record {
     pub notes: BTreeMap<String, Notes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<Release>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terms: Option<Terms>,
 }
 
 /// What has to be remembered about one object.
@@ -53,6 +56,57 @@ pub(crate) struct Notes {
     /// For each claim that waits for a restart, the UID of the pod that was using it. Its successor is left alone.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub resizing: BTreeMap<String, String>,
+    /// The ConfigMaps and Secrets that a set restarts for, as they were last seen.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sources: BTreeMap<String, Source>,
+    /// The UIDs of pods that were there when one of those changed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub misconfigured: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Owed::is_empty")]
+    pub owed: Owed,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bootstrap: Option<Bootstrap>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Source {
+    pub digest: String,
+    /// Secret values get a slow hash, which is not worked out again for the same resourceVersion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+}
+
+/// What has been started in a set's application, and has to be finished or undone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Owed {
+    /// The ordinals of members that have been asked to hand over.
+    pub resumptions: BTreeSet<u32>,
+    /// The ordinals of members that are on their way out, from the drain until the last trace is seen to.
+    pub departures: BTreeSet<u32>,
+    pub rebalance: bool,
+}
+
+impl Owed {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        self.resumptions.extend(&more.resumptions);
+        self.departures.extend(&more.departures);
+        self.rebalance |= more.rebalance;
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Bootstrap {
+    /// With the UID of a Job that was there before the sets were, and so is of an earlier cluster.
+    Owed {
+        leftover: Option<String>,
+    },
+    Done,
 }
 
 /// What a set gives its pods without it being part of their revision.

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use crate::facts::HookCall;
 use crate::kinds::Tier;
 use crate::notice::Notice;
 use crate::plan::{Action, Step};
@@ -28,8 +29,11 @@ pub(crate) enum Phase {
 pub(crate) enum Part {
     Write(Tier),
     Repair,
+    Mend,
     Shrink,
     Roll,
+    /// The shrinking of sets whose members leave last.
+    Drain,
     Hook,
     Await,
     Cleanup,
@@ -44,11 +48,17 @@ pub(crate) enum Part {
 pub(crate) struct Stage {
     pub phase: Phase,
     pub wave: i64,
+    /// The place within the wave that the policy's order gives.
+    pub rank: usize,
     pub part: Part,
 }
 
 impl Stage {
-    pub const RESUME: Self = Self { phase: Phase::Resume, wave: 0, part: Part::Finish };
+    pub const RESUME: Self = Self::new(Phase::Resume, 0, Part::Finish);
+
+    pub const fn new(phase: Phase, wave: i64, part: Part) -> Self {
+        Self { phase, wave, rank: 0, part }
+    }
 
     pub fn at(self, part: Part) -> Self {
         Self { part, ..self }
@@ -56,7 +66,7 @@ impl Stage {
 
     /// Whether each task waits for the one before it to end.
     fn is_serial(self) -> bool {
-        matches!(self.part, Part::Roll | Part::Hook | Part::RemoveSets)
+        matches!(self.part, Part::Roll | Part::Drain | Part::Hook | Part::RemoveSets)
     }
 
     /// Whether its steps go one at a time, though one that is held up lets the next pass.
@@ -74,6 +84,8 @@ enum Task {
 pub(crate) struct Schedule {
     stages: BTreeMap<Stage, Vec<Task>>,
     sets: Vec<Set>,
+    /// The wait that takes the place of all work but a recreate that is under way.
+    pub pause: Option<Notice>,
 }
 
 /// The first stage that has not ended.
@@ -82,6 +94,7 @@ pub(crate) struct Frontier {
     pub operations: Vec<Operation>,
     pub waits: Vec<Notice>,
     pub failures: Vec<Notice>,
+    pub is_paused: bool,
     has_disruption: bool,
 }
 
@@ -103,15 +116,29 @@ impl Schedule {
     }
 
     /// The members that are not available, in all sets.
-    pub fn outages(&self) -> Vec<Outage> {
+    fn outages(&self) -> Vec<Outage> {
         self.sets.iter().flat_map(Set::outages).collect()
+    }
+
+    /// What will hold up a disruption, as nothing that is planned ends it.
+    pub fn obstacles(&self) -> Vec<Notice> {
+        self.sets.iter().flat_map(Set::obstacles).collect()
     }
 
     /// What can be done now. `record` gets what has to be stored before that.
     pub fn frontier(&self, record: &mut Record) -> Frontier {
+        let Some(pause) = &self.pause else { return self.frontier_up_to(None, record) };
+        let urgent = self.frontier_up_to(Some(Stage::RESUME), record);
+        if !urgent.is_empty() || self.frontier_up_to(None, &mut record.clone()).is_empty() {
+            return urgent;
+        }
+        Frontier { waits: vec![pause.clone()], is_paused: true, ..Frontier::default() }
+    }
+
+    fn frontier_up_to(&self, last: Option<Stage>, record: &mut Record) -> Frontier {
         let outages = self.outages();
         let mut frontier = Frontier::default();
-        for (stage, tasks) in &self.stages {
+        for (stage, tasks) in self.stages.iter().take_while(|(stage, _)| last.is_none_or(|last| **stage <= last)) {
             let mut has_ended = true;
             for task in tasks {
                 if !has_ended && stage.is_serial() {
@@ -175,6 +202,10 @@ impl Schedule {
 }
 
 impl Frontier {
+    fn is_empty(&self) -> bool {
+        self.operations.is_empty() && self.waits.is_empty() && self.failures.is_empty()
+    }
+
     /// Returns whether the task has ended.
     fn take(&mut self, next: &Move, record: &mut Record) -> bool {
         match &next.now {
@@ -209,11 +240,15 @@ impl Frontier {
         for request in work.requests.iter().filter(|request| request.is_create()) {
             record.notes_on(&request.target).is_awaited = true;
         }
+        if let Some((set, owed)) = work.owed.as_deref() {
+            record.notes_on(set).owed.add(owed);
+        }
+        let call = work.call.clone().map(|call| HookCall { serial: record.serial, ..*call });
         let Work { summary, requests, fallback, .. } = work;
         let (summary, requests, fallback) = (summary.clone(), requests.clone(), fallback.clone());
         // Work with no step of its own ends one that has been taken.
         let ending = || Some(Step::new(Action::Update, requests.first()?.target.clone(), &*summary));
         let Some(step) = step.cloned().or_else(ending) else { return };
-        self.operations.push(Operation { step, summary, requests, fallback });
+        self.operations.push(Operation { step, summary, requests, fallback, call });
     }
 }

@@ -7,9 +7,10 @@ use sha2::Sha256;
 
 use crate::compare::LAST_APPLIED;
 use crate::desired::Desired;
+use crate::facts::Facts;
 use crate::json::{Json, hex};
 use crate::manifest::{Flaw, InputError, syntax};
-use crate::object::{BUDGET, CLAIM, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS};
+use crate::object::{BUDGET, CLAIM, NODE, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS};
 use crate::observed::Observed;
 use crate::record::{RECORD_KEY, Record};
 use crate::request::Query;
@@ -18,7 +19,7 @@ use crate::secrets::{HIDDEN, each_secret};
 const FORMAT_VERSION: i64 = 1;
 /// The most bytes that a state file may hold.
 pub const MAX_STATE_BYTES: usize = 1 << 30;
-const REDACTED: &str = "redacted:";
+pub(crate) const REDACTED: &str = "redacted:";
 /// Enough to make each guess at a redacted value slow.
 const HASH_ROUNDS: u32 = 20_000;
 
@@ -48,6 +49,9 @@ impl Observed {
                 self.cluster = header["cluster"].as_str().map(String::from);
                 self.kinds = serde_json::from_value(header["kinds"].clone())
                     .map_err(|_| flaw("its kinds are not valid".into()))?;
+                let facts: Option<BTreeMap<String, Facts>> = serde_json::from_value(header["facts"].clone())
+                    .map_err(|_| flaw("its facts are not valid".into()))?;
+                self.facts = facts.into_iter().flatten().map(|(cluster, facts)| (cluster, Ok(facts))).collect();
             }
             for (item, origin) in syntax::flatten(document, origin) {
                 let flaw = Flaw::new(&[], "not a Kubernetes object: it needs apiVersion, kind and metadata.name");
@@ -103,7 +107,7 @@ impl Observed {
         let record_id = desired.app.record();
         let mut items: BTreeMap<&ObjectRef, &Object> = BTreeMap::new();
         let mut add = |objects: Vec<_>| items.extend(objects.into_iter().map(|object: &Object| (object.id(), object)));
-        add(self.named(STORAGE_CLASS, "", "").collect());
+        add(self.named(STORAGE_CLASS, "", "").chain(self.named(NODE, "", "")).collect());
         for id in desired.objects.keys().chain(&record.inventory).chain([&record_id]) {
             add(self.get(id).into_iter().collect());
             if id.is(SET) {
@@ -123,18 +127,27 @@ impl Observed {
             let mut json = edit_recreated(object, redact_all).json().clone();
             if object.id().is(POD) {
                 // Nothing reads the rest, which holds whatever webhooks have injected.
-                json.put(
-                    &["spec"],
-                    json!({"subdomain": object.spec()["subdomain"], "volumes": object.spec()["volumes"]}),
-                );
+                json.remove(&["spec"]);
+                ["subdomain", "volumes", "nodeName"]
+                    .iter()
+                    .for_each(|key| json.put(&["spec", key], object.spec()[key].clone()));
                 json.remove(&["metadata", "managedFields"]);
+            } else if object.id().is(NODE) {
+                json = object.id().skeleton();
+                json.put(&["metadata", "labels"], object.metadata()["labels"].clone());
             }
             redact_all(&mut json);
             json.at_mut(&["status"]).into_iter().for_each(|status| scrub_messages(status, &scrubber));
             json
         };
         let time = jiff::Timestamp::from_second(self.now).unwrap_or_default().to_string();
-        let header = json!({"formatVersion": FORMAT_VERSION, "time": time, "cluster": self.cluster, "namespace": desired.default_namespace, "kinds": self.kinds});
+        let mut facts =
+            json!(BTreeMap::from_iter(self.facts.iter().filter_map(|(name, it)| Some((name, it.as_ref().ok()?)))));
+        scrub_messages(&mut facts, &scrubber);
+        let header = json!({
+            "formatVersion": FORMAT_VERSION, "time": time, "cluster": self.cluster,
+            "namespace": desired.default_namespace, "kinds": self.kinds, "facts": facts,
+        });
         json!({"apiVersion": "v1", "kind": "List", "stsplan": header, "items": Vec::from_iter(items.into_values().map(redacted))})
     }
 }
@@ -151,7 +164,7 @@ fn scrub_messages(status: &mut Value, scrubber: &crate::secrets::Scrubber) {
     match status {
         Value::Array(items) => items.iter_mut().for_each(|item| scrub_messages(item, scrubber)),
         Value::Object(map) => map.iter_mut().for_each(|(key, value)| match value {
-            Value::String(text) if key == "message" => *text = scrubber.scrub(text),
+            Value::String(text) if key == "message" || key == "trouble" => *text = scrubber.scrub(text),
             _ => scrub_messages(value, scrubber),
         }),
         _ => {}
@@ -162,7 +175,7 @@ fn salt(object: &Value) -> String {
     format!("stsplan {}", object["metadata"]["uid"].text())
 }
 
-fn redact(value: &Value, salt: &str) -> String {
+pub(crate) fn redact(value: &Value, salt: &str) -> String {
     let hash = pbkdf2::pbkdf2_hmac_array::<Sha256, 16>(value.to_string().as_bytes(), salt.as_bytes(), HASH_ROUNDS);
     format!("{REDACTED}{}", hex(&hash))
 }

@@ -1,76 +1,84 @@
 //! Goes through every object once, and puts its work on the schedule.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
 
 use crate::context::Context;
 use crate::desired::Aim;
 use crate::kinds::{self, Tier};
-use crate::notice::{Refuse, Warn};
+use crate::notice::{Refuse, Wait, Warn};
 use crate::object::{CRD, Object, ObjectRef, SET};
 use crate::objects::hooks::{self, Timing};
-use crate::objects::{self, Pending, configuration, prune, readiness};
+use crate::objects::{self, Pending, bootstrap, configuration, prune, readiness};
+use crate::order;
+use crate::plan::{Action, Step};
+use crate::policy::{StatefulApp, Waiver};
+use crate::render::diff;
 use crate::schedule::{Part, Phase, Schedule, Stage};
-use crate::sets::{Goal, Rule, Set};
+use crate::sets::{self, Goal, Rule, Set};
 use crate::subject::Subject;
+use crate::work::{Move, Now, Work};
+
+/// A set, and where its rules go.
+struct Placed {
+    set: Set,
+    /// For a set that has a manifest, the stage of its write.
+    stage: Option<Stage>,
+    rules: Vec<(Stage, Rule)>,
+}
 
 pub(crate) fn survey(cx: &mut Context<'_>) -> Schedule {
     let desired = cx.desired;
     let mut schedule = Schedule::default();
     let mut pending = Pending::default();
+    note_policy(&mut schedule, cx);
+    let order = order::stages(&desired.policy, &desired.objects).unwrap_or_default();
     let (mut hooks, mut ordinary) = (Vec::new(), Vec::new());
     for manifest in desired.objects.values() {
         match Timing::of(manifest) {
             _ if !is_known(manifest.id(), cx) => {}
             Ok(Timing::Hook(hook)) => hooks.push((manifest, hook)),
-            Ok(Timing::Ordinary(stage)) => ordinary.push((stage, manifest)),
+            Ok(Timing::Ordinary(own)) => ordinary.push((*order.stages.get(manifest.id()).unwrap_or(&own), manifest)),
             _ => {}
         }
     }
-    // A CRD's survey tells whether its resources can be dry-run.
+    // A CRD's survey tells whether its resources can be dry-run, and a ConfigMap's whether its users restart.
     ordinary.sort_by_key(|(stage, _)| *stage);
     let last_wave = desired.objects.values().filter_map(Timing::main_wave).max().unwrap_or(0);
-    let awaited = |stage: Stage| match stage.phase {
-        Phase::Main if stage.wave == last_wave => Stage { phase: Phase::Settle, wave: 0, part: Part::Await },
-        _ => stage.at(Part::Await),
+    let awaited = |id: &ObjectRef, stage: Stage| match stage.phase {
+        _ if order.awaited.contains(id) => stage.at(Part::Await),
+        Phase::Main if stage.wave == last_wave => Stage::new(Phase::Settle, 0, Part::Await),
+        _ => Stage { rank: usize::MAX, ..stage.at(Part::Await) },
     };
 
     let mut sets = Vec::new();
     for (stage, manifest) in ordinary {
-        let mut subject = Subject::find(manifest.id(), cx);
+        let id = manifest.id();
+        let mut subject = Subject::find(id, cx);
         schedule.add(Stage::RESUME, subject.hand_back.take());
         if !subject.is_ours_to_take(manifest, cx) {
             continue;
         }
-        pending.note_presence(manifest.id(), &subject);
-        if manifest.id().is(SET) {
-            let set = Set::survey(manifest.id(), Goal::Match(manifest.clone()), subject, cx);
+        pending.note_presence(id, &subject);
+        if id.is(SET) {
+            let set = Set::survey(id, Goal::Match(manifest.clone()), subject, cx);
             set.report(&mut pending);
-            sets.push((stage, set));
+            sets.push(Placed { set, stage: Some(stage), rules: Vec::new() });
+        } else if let Some(policy) = desired.policy.object(id).filter(|policy| !policy.bootstrap.is_empty()) {
+            schedule.add(stage, bootstrap::run(manifest, policy, &subject, cx));
         } else if let Some(write) = objects::write(manifest, &subject, &mut pending, cx) {
             schedule.add(subject.stage(stage, cx), write);
-            cx.pending_definitions.extend(manifest.id().is(CRD).then(|| manifest.id().clone()));
+            cx.pending_definitions.extend(id.is(CRD).then(|| id.clone()));
         } else if let Some(wait) = subject.live.as_ref().and_then(|live| readiness::of(live, cx)) {
-            schedule.add(awaited(stage), wait);
-            cx.pending_definitions.extend(manifest.id().is(CRD).then(|| manifest.id().clone()));
+            schedule.add(awaited(id, stage), wait);
+            cx.pending_definitions.extend(id.is(CRD).then(|| id.clone()));
         }
     }
+    survey_the_rest(&mut schedule, &mut sets, &mut pending, cx);
+    sets::relate(&mut Vec::from_iter(sets.iter_mut().map(|placed| &mut placed.set)), cx);
+    schedule_sets(sets, awaited, &mut schedule);
 
-    // An earlier wave can't roll while a later one's broken pod holds the budget, so it rolls after that repair.
-    let rescue = sets.iter().filter(|(_, set)| set.needs_repair()).map(|(stage, _)| *stage).max();
-    for (stage, set) in sets {
-        let late = rescue.filter(|_| set.will_disrupt()).map_or(stage, |rescue| rescue.max(stage));
-        let rules = [
-            (Stage::RESUME, Rule::Resume),
-            (stage, Rule::Prepare),
-            (stage.at(Part::Repair), Rule::Repair),
-            (late.at(Part::Shrink), Rule::Shrink),
-            (late.at(Part::Roll), Rule::Roll),
-            (awaited(late), Rule::Await),
-        ];
-        schedule.add_set(set, rules);
-    }
-
-    survey_the_rest(&mut schedule, &mut pending, cx);
     if matches!(desired.aim, Aim::Converge { .. }) {
         hooks::schedule(&hooks, &pending, &mut schedule, cx);
     }
@@ -82,15 +90,66 @@ pub(crate) fn survey(cx: &mut Context<'_>) -> Schedule {
     schedule
 }
 
+fn schedule_sets(mut sets: Vec<Placed>, awaited: impl Fn(&ObjectRef, Stage) -> Stage, schedule: &mut Schedule) {
+    // An earlier wave can't roll while a later one's broken pod holds the budget, so it rolls after that repair.
+    let rescue = sets.iter().filter(|placed| placed.set.needs_repair()).filter_map(|placed| placed.stage).max();
+    let mut last_of_cluster: BTreeMap<String, Stage> = BTreeMap::new();
+    for Placed { set, stage, .. } in &sets {
+        if let Some((cluster, stage)) = set.cluster().zip(*stage) {
+            last_of_cluster.entry(cluster.into()).and_modify(|last| *last = stage.max(*last)).or_insert(stage);
+        }
+    }
+    sets.sort_by_key(|placed| placed.set.has_outdated_leader());
+    for Placed { set, stage, mut rules } in sets {
+        let after_rescue = |stage: Stage| rescue.filter(|_| set.will_disrupt()).map_or(stage, |it| it.max(stage));
+        if let Some(stage) = stage {
+            let late = after_rescue(stage);
+            let last = set.cluster().and_then(|cluster| last_of_cluster.get(cluster)).map_or(late, |it| late.max(*it));
+            rules = vec![
+                (stage, Rule::Prepare),
+                (stage.at(Part::Repair), Rule::Repair),
+                (late.at(Part::Mend), Rule::Mend),
+                (if set.shrinks_last() { last.at(Part::Drain) } else { late.at(Part::Shrink) }, Rule::Shrink),
+                (late.at(Part::Roll), Rule::Roll),
+                (awaited(set.id(), late), Rule::Await),
+            ];
+        } else {
+            rules.push((after_rescue(Stage::new(Phase::Main, 0, Part::Mend)).at(Part::Mend), Rule::Finish));
+        }
+        schedule.add_set(set, rules.into_iter().chain([(Stage::RESUME, Rule::Resume)]));
+    }
+}
+
+/// Has the record keep the policy, and tells of what is unusual in it.
+fn note_policy(schedule: &mut Schedule, cx: &mut Context<'_>) {
+    let desired = cx.desired;
+    let id = StatefulApp::id(desired.app.namespace(), desired.app.name());
+    let [before, after] = [&cx.record.terms, &desired.terms].map(|terms| terms.as_ref().map(|terms| &terms.declared));
+    let [before, after] = [before, after].map(|policy| policy.cloned().unwrap_or_default());
+    if cx.stored.is_some() && before != after {
+        let [before, after] = [before, after].map(|policy| json!({"spec": policy.to_json()}));
+        let diff = if cx.wants_diffs { diff::unified(&before, &after) } else { String::new() };
+        let step = Step { diff, ..Step::new(Action::Update, id.clone(), "the policy changed") };
+        schedule.add(Stage::RESUME, Move { step: Some(step), now: Now::Send(Work::new("recorded", [])) });
+    }
+    cx.record.terms.clone_from(&desired.terms);
+    if matches!(desired.aim, Aim::Converge { .. }) && desired.document.is_none() && desired.terms.is_some() {
+        cx.warn(Warn::StoredPolicy.about(&id));
+    }
+    desired.policy.waive.iter().for_each(|rule| cx.warn(Warn::Waived(*rule).about(&id)));
+    let is_paused = desired.policy.paused && !desired.policy.waives(Waiver::Paused);
+    schedule.pause = (is_paused && !matches!(desired.aim, Aim::Destroy { .. })).then(|| Wait::Paused.on(&id));
+}
+
 /// Members that have no manifest: dropped ones, or all of them for a restart or a destroy.
-fn survey_the_rest(schedule: &mut Schedule, pending: &mut Pending, cx: &mut Context<'_>) {
+fn survey_the_rest(schedule: &mut Schedule, sets: &mut Vec<Placed>, pending: &mut Pending, cx: &mut Context<'_>) {
     let desired = cx.desired;
     let mut inventory: BTreeSet<ObjectRef> = desired.objects.keys().cloned().collect();
     for id in std::mem::take(&mut cx.record.inventory).into_iter().filter(|id| !desired.objects.contains_key(id)) {
         let is_being_replaced = cx.previous.as_ref().is_some_and(|previous| *previous.id() == id);
         let member = cx.observed.get(&id).filter(|live| desired.app.owns(live));
         if let Some(member) = member.or(cx.previous.as_ref().filter(|_| is_being_replaced && id.is(SET))).cloned() {
-            survey_member(&member, schedule, pending, cx);
+            sets.extend(survey_member(&member, schedule, pending, cx));
         } else if !matches!(desired.aim, Aim::Restart { .. }) && !cx.record.notes_on(&id).is_awaited {
             continue;
         }
@@ -106,16 +165,22 @@ fn survey_the_rest(schedule: &mut Schedule, pending: &mut Pending, cx: &mut Cont
     }
 }
 
-fn survey_member(member: &Object, schedule: &mut Schedule, pending: &mut Pending, cx: &mut Context<'_>) {
+fn survey_member(
+    member: &Object,
+    schedule: &mut Schedule,
+    pending: &mut Pending,
+    cx: &mut Context<'_>,
+) -> Option<Placed> {
     let is_removed = prune::is_removed(member, cx);
     pending.has_changes |= is_removed;
     let stage = prune::stage(member);
     if !member.id().is(SET) {
-        return schedule.add(stage, is_removed.then(|| prune::delete(member, cx)));
+        schedule.add(stage, is_removed.then(|| prune::delete(member, cx)));
+        return None;
     }
     let mut subject = Subject::find(member.id(), cx);
     schedule.add(Stage::RESUME, subject.hand_back.take());
-    let main = |part| Stage { phase: Phase::Main, wave: 0, part };
+    let main = |part| Stage::new(Phase::Main, 0, part);
     let (goal, rules) = match cx.desired.aim {
         _ if is_removed => (Goal::Remove, vec![(stage, Rule::Remove)]),
         Aim::Restart { .. } => {
@@ -124,22 +189,32 @@ fn survey_member(member: &Object, schedule: &mut Schedule, pending: &mut Pending
         }
         _ => (Goal::Keep, Vec::new()),
     };
-    let set = Set::survey(member.id(), goal, subject, cx);
-    schedule.add_set(set, rules.into_iter().chain([(Stage::RESUME, Rule::Resume)]));
+    Some(Placed { set: Set::survey(member.id(), goal, subject, cx), stage: None, rules })
 }
 
-/// Under a refusal, the only work: to put back a set that is half replaced, or to finish replacing another object.
+/// Under a refusal, the only work: to finish or undo a recreate, and what has been started in an application.
 pub(crate) fn recovery(refused: &BTreeSet<ObjectRef>, cx: &mut Context<'_>) -> Schedule {
     let mut schedule = Schedule::default();
-    let Some(id) = cx.previous.as_ref().map(|previous| previous.id().clone()) else { return schedule };
-    let mut subject = Subject::find(&id, cx);
-    schedule.add(Stage::RESUME, subject.hand_back.take());
-    if id.is(SET) {
-        schedule.add_set(Set::survey(&id, Goal::Keep, subject, cx), [(Stage::RESUME, Rule::Resume)]);
-    } else if let Some(manifest) = cx.desired.objects.get(&id).filter(|_| !refused.contains(&id))
-        && subject.half_replaced().is_some()
-    {
-        schedule.add(Stage::RESUME, objects::write(manifest, &subject, &mut Pending::default(), cx));
+    let replaced = cx.previous.as_ref().map(|previous| previous.id().clone());
+    let has_debts = cx.record.notes.values().any(|notes| !notes.owed.is_empty());
+    let members = cx.record.inventory.iter().filter(|id| has_debts && id.is(SET) && cx.observed.get(id).is_some());
+    let mut sets = Vec::new();
+    for id in BTreeSet::from_iter(members.cloned().chain(replaced)) {
+        let mut subject = Subject::find(&id, cx);
+        schedule.add(Stage::RESUME, subject.hand_back.take());
+        if id.is(SET) {
+            sets.push(Set::survey(&id, Goal::Keep, subject, cx));
+        } else if let Some(manifest) = cx.desired.objects.get(&id).filter(|_| !refused.contains(&id))
+            && subject.half_replaced().is_some()
+        {
+            schedule.add(Stage::RESUME, objects::write(manifest, &subject, &mut Pending::default(), cx));
+        }
+    }
+    if has_debts {
+        sets::relate(&mut Vec::from_iter(&mut sets), cx);
+    }
+    for set in sets {
+        schedule.add_set(set, [(Stage::RESUME, Rule::Resume), (Stage::new(Phase::Main, 0, Part::Mend), Rule::Finish)]);
     }
     cx.record.tidy();
     schedule

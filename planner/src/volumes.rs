@@ -40,6 +40,11 @@ impl Volume {
     }
 }
 
+pub(crate) fn set_class(claim: &mut Value, class: &str) {
+    claim.remove(&["metadata", "annotations", LEGACY_CLASS]);
+    claim.put(&["spec", "storageClassName"], class);
+}
+
 /// Refuses what `claims` could not follow, and records a growth so that it can be rolled back.
 pub(crate) fn check_change(
     id: &ObjectRef,

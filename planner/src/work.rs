@@ -3,9 +3,11 @@
 use serde_json::Value;
 
 use crate::compare::Ownership;
+use crate::facts::HookCall;
 use crate::notice::Notice;
-use crate::object::Object;
+use crate::object::{Object, ObjectRef};
 use crate::plan::Step;
+use crate::record::Owed;
 use crate::request::Request;
 
 pub(crate) struct Move {
@@ -41,12 +43,23 @@ pub(crate) struct Work {
     pub disruptive: bool,
     /// The object to record as being replaced, before anything is sent.
     pub recreating: Option<Value>,
+    /// What to record of a set's application, before anything is sent.
+    pub owed: Option<Box<(ObjectRef, Owed)>>,
+    pub call: Option<Box<HookCall>>,
 }
 
 impl Work {
     pub fn new(summary: impl Into<String>, requests: impl IntoIterator<Item = Request>) -> Self {
         let requests = requests.into_iter().collect();
-        Self { summary: summary.into(), requests, fallback: None, disruptive: false, recreating: None }
+        Self {
+            summary: summary.into(),
+            requests,
+            fallback: None,
+            disruptive: false,
+            recreating: None,
+            owed: None,
+            call: None,
+        }
     }
 
     /// Applies `body`, after taking over the fields that kubectl or helm set.
@@ -57,6 +70,10 @@ impl Work {
 
     pub fn disruptive(self) -> Self {
         Self { disruptive: true, ..self }
+    }
+
+    pub fn owing(self, set: &ObjectRef, owed: Owed) -> Self {
+        Self { owed: (!owed.is_empty()).then(|| Box::new((set.clone(), owed))), ..self }
     }
 }
 
@@ -72,4 +89,6 @@ pub struct Operation {
     pub requests: Vec<Request>,
     /// To be sent if a PodDisruptionBudget refuses.
     pub fallback: Option<Request>,
+    /// A hook to run, in place of any request.
+    pub call: Option<HookCall>,
 }

@@ -51,6 +51,8 @@ fn outside_event() -> impl Strategy<Value = Fault> {
         1 => victim().prop_map(Fault::OutsideImage),
         1 => victim().prop_map(Fault::OutsideAnnotation),
         1 => victim().prop_map(Fault::OutsideDeletion),
+        1 => victim().prop_map(Fault::LeaderMoves),
+        1 => victim().prop_map(Fault::Silence),
     ]
 }
 
@@ -78,8 +80,12 @@ fn change() -> impl Strategy<Value = Change> {
         .prop_map(|((back, edits), prelude, faults)| Change { back, edits, prelude, faults })
 }
 
+fn app() -> impl Strategy<Value = AppSpec> {
+    (scenario::app(), proptest::option::of(scenario::policy())).prop_map(|(app, policy)| AppSpec { policy, ..app })
+}
+
 fn tree() -> impl Strategy<Value = Tree> {
-    (scenario::app(), proptest::collection::vec(change(), 1..24), any::<u64>()).prop_map(|(app, changes, seed)| Tree {
+    (app(), proptest::collection::vec(change(), 1..24), any::<u64>()).prop_map(|(app, changes, seed)| Tree {
         app,
         changes,
         seed,
@@ -110,6 +116,10 @@ fn excuse(trial: &Trial, app: &AppSpec, waits: &[(&'static str, String)]) -> Opt
         (
             waits_for("disruption-budget") && !bad_pods.is_empty() && members > ready + 1,
             "a budget protects a running but broken pod",
+        ),
+        (
+            waits.iter().all(|wait| wait.1.ends_with("[cluster-healthy]")) && bad_pods.len() > 1,
+            "several members run but are broken",
         ),
     ]
     .into_iter()
@@ -179,12 +189,17 @@ fn setting(name: &str, default: u64) -> u64 {
 /// A seed stands for this many histories, or a few more, on any machine.
 const HISTORIES_PER_SEED: u64 = 1000;
 
-fn play_seed(seed: u64) -> Result<Counts, TestError<Tree>> {
+fn play_seed(seed: u64) -> Result<Counts, Box<TestError<Tree>>> {
     let counts = RefCell::new(Counts::from([("histories".into(), 0)]));
     for number in (0..).take_while(|_| counts.borrow()["histories"] < HISTORIES_PER_SEED) {
         let rng_seed = RngSeed::Fixed(seed << 32 | number);
-        let config =
-            Config { cases: 1, max_shrink_iters: 2000, rng_seed, failure_persistence: None, ..Config::default() };
+        let config = Config {
+            cases: 1,
+            max_shrink_iters: setting("SHRINK", 2000) as u32,
+            rng_seed,
+            failure_persistence: None,
+            ..Config::default()
+        };
         TestRunner::new(config).run(&tree(), |tree| play(&tree, &mut counts.borrow_mut()))?;
     }
     Ok(counts.into_inner())
@@ -200,7 +215,7 @@ fn the_promises_hold_in_every_history() {
             match play_seed(seed) {
                 Ok(more) => add(&mut counts.lock().unwrap(), more),
                 Err(error) => {
-                    match error {
+                    match *error {
                         TestError::Fail(reason, tree) => println!("SEED={seed} fails: {reason}\n{tree:?}"),
                         TestError::Abort(reason) => println!("SEED={seed} fails: {reason}"),
                     }
@@ -218,7 +233,9 @@ fn the_promises_hold_in_every_history() {
     counts.iter().for_each(|(what, count)| println!("{count:>10}  {what}"));
     assert_eq!(failed.into_inner().unwrap(), [0; 0], "these seeds fail");
 
-    for (prefix, kinds) in [("action:", 8), ("fault:", 11), ("refusal:", 5), ("spec:", 1), ("stop:", 1), ("wait:", 9)] {
+    for (prefix, kinds) in
+        [("action:", 9), ("fault:", 13), ("hook:", 8), ("refusal:", 7), ("spec:", 1), ("stop:", 1), ("wait:", 11)]
+    {
         let seen = counts.iter().filter(|(what, count)| what.starts_with(prefix) && **count > 0).count();
         assert!(seen >= kinds, "a generator is idle: only {seen} kinds of {prefix}");
     }
@@ -229,7 +246,7 @@ proptest! {
     #![proptest_config(Config { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn the_order_of_the_inputs_changes_no_byte_of_the_plan(app in scenario::app(), edits in edits(), seed in 0..8usize, order in Just(Vec::from_iter(0..200usize)).prop_shuffle()) {
+    fn the_order_of_the_inputs_changes_no_byte_of_the_plan(app in app(), edits in edits(), seed in 0..8usize, order in Just(Vec::from_iter(0..200usize)).prop_shuffle()) {
         let mut trial = Trial::new(World::default(), seed as u64);
         trial.apply(&desired(&app.manifests()), &[]);
         let changed = app.edited(&edits).manifests();

@@ -3,6 +3,7 @@
 //! Every test here is ignored unless asked for, and uses only the cluster that `STSPLAN_TEST_KUBECONFIG` names.
 //! `tests/run` starts the lab that each module needs.
 
+mod applications;
 mod containers;
 mod control_plane;
 mod harness;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
+use stsplan::planner::policy::Waiver;
 
 const EXIT_CODES: &str =
     "Exit codes: 0 done; 1 error; 2 changes pending (with --detailed-exitcode); 3 refused; 4 not converged in time.";
@@ -84,6 +85,8 @@ pub enum Command {
         #[command(flatten)]
         app: Named,
         #[command(flatten)]
+        waivers: Waivers,
+        #[command(flatten)]
         execution: Execution,
     },
     /// Delete an application, but for its claims
@@ -117,6 +120,15 @@ pub struct Source {
     /// Leave it to the server to judge fields that this build doesn't know
     #[arg(long)]
     pub allow_unknown_fields: bool,
+    #[command(flatten)]
+    pub waivers: Waivers,
+}
+
+#[derive(Args)]
+pub struct Waivers {
+    /// Set a rule aside for this run, by the name in brackets after its wait or refusal
+    #[arg(long = "waive", value_name = "RULE", value_delimiter = ',')]
+    pub rules: Vec<Waiver>,
 }
 
 #[derive(Args)]

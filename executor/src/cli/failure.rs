@@ -34,6 +34,7 @@ impl From<Error> for Failure {
                 (REFUSED, "The cluster has changed since the plan was made. Review a new plan.")
             }
             Error::Timeout(_) => (NOT_CONVERGED, HOW_TO_GO_ON),
+            Error::Paused => (NOT_CONVERGED, ""),
             Error::Interrupted | Error::Write(_) => (ERROR, HOW_TO_GO_ON),
             _ => (ERROR, ""),
         };

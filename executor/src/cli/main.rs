@@ -91,9 +91,9 @@ async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
                 StatusFormat::Json => terminal::print_json(&status),
             }
         }
-        Command::Restart { app, execution } => {
+        Command::Restart { app, waivers, execution } => {
             let (cluster, app, _) = find(&connection, &app).await?;
-            execute(Session::restart(&cluster, app).await?, &execution, None).await
+            execute(Session::restart(&cluster, app).await?.waiving(waivers.rules), &execution, None).await
         }
         Command::Destroy { app, delete_claims, execution } => {
             let (cluster, app, _) = find(&connection, &app).await?;
@@ -114,7 +114,8 @@ async fn live<T>(
 ) -> Result<T, Failure> {
     let manifests = input::manifests(source)?;
     let (cluster, namespace) = connection.open().await?;
-    work(Session::open(&cluster, &manifests, &connection.placement(source, namespace)).await?).await
+    let session = Session::open(&cluster, &manifests, &connection.placement(source, namespace)).await?;
+    work(session.waiving(source.waivers.rules.clone())).await
 }
 
 async fn plan_live(mut session: Session<'_, KubeCluster>, output: PlanFormat) -> Result<Plan, Failure> {
@@ -138,7 +139,7 @@ fn offline<T>(
     let namespace = connection.given_namespace().map(String::from).or(namespace).unwrap_or_else(|| "default".into());
     let desired = Desired::new(&manifests, &connection.placement(source, namespace), &observed)?;
     observed.unredact(&desired);
-    Ok(work(&desired, &observed))
+    Ok(work(&source.waivers.rules.iter().copied().fold(desired, Desired::waiving), &observed))
 }
 
 async fn find(connection: &Connection, named: &Named) -> Result<(KubeCluster, App, Status), Failure> {

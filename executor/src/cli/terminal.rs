@@ -96,7 +96,8 @@ impl<'a> Display<'a> {
     fn done(&self, operation: &Operation) -> String {
         let step = &operation.step;
         let alike = self.steps.iter().filter(|planned| {
-            (planned.action, &planned.target, &planned.member) == (step.action, &step.target, &step.member)
+            (planned.action, &planned.target, &planned.member, planned.hook)
+                == (step.action, &step.target, &step.member, step.hook)
         });
         let planned = alike.min_by_key(|planned| planned.reason != step.reason);
         let number = planned.map_or_else(String::new, |planned| format!("[{}/{}] ", planned.id, self.steps.len()));

@@ -28,7 +28,7 @@ pub struct InputError(pub(crate) String);
 #[error("{path}: {cause}")]
 pub(crate) struct Flaw {
     path: Path,
-    cause: String,
+    pub cause: String,
 }
 
 impl Flaw {
@@ -41,7 +41,11 @@ impl Flaw {
         self
     }
 
-    fn under(self, key: &str) -> Self {
+    pub fn in_item(self, index: usize) -> Self {
+        self.within(Segment::Index(index))
+    }
+
+    pub fn under(self, key: &str) -> Self {
         self.within(Segment::Key(key.into()))
     }
 }

@@ -79,7 +79,7 @@ fn tidy(value: &mut Value, place: Place<'_>) -> Result<(), Flaw> {
         }
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                tidy(item, place).map_err(|flaw| flaw.within(Segment::Index(index)))?;
+                tidy(item, place).map_err(|flaw| flaw.in_item(index))?;
             }
             place.list_keys().map_or(Ok(()), |names| drop_overridden(items, names))?;
         }

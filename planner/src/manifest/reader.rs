@@ -10,7 +10,6 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, MapAccess, Se
 use serde_json::Value;
 
 use super::Flaw;
-use super::syntax::Segment;
 use crate::json::Json;
 
 /// With `lenient`, unknown fields pass.
@@ -55,9 +54,16 @@ impl<'de> de::Deserializer<'de> for Reader<'de> {
         visitor.visit_map(self.fields(fields)?)
     }
 
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, names: &[&str], visitor: V) -> Result<V::Value, Flaw> {
+        match self.value.as_str().filter(|name| names.contains(name)) {
+            Some(name) => visitor.visit_enum(StrDeserializer::new(name)),
+            None => Err(Flaw::new(&[], format!("expected one of {}", names.join(", ")))),
+        }
+    }
+
     serde::forward_to_deserialize_any! {
         bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct seq tuple
-        tuple_struct map enum identifier ignored_any
+        tuple_struct map identifier ignored_any
     }
 }
 
@@ -89,9 +95,7 @@ impl<'de> SeqAccess<'de> for Items<'de> {
 
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Flaw> {
         let Some((index, value)) = self.items.next() else { return Ok(None) };
-        seed.deserialize(Reader { value, lenient: self.lenient })
-            .map(Some)
-            .map_err(|flaw| flaw.within(Segment::Index(index)))
+        seed.deserialize(Reader { value, lenient: self.lenient }).map(Some).map_err(|flaw| flaw.in_item(index))
     }
 }
 
@@ -131,7 +135,8 @@ impl de::Error for Flaw {
         };
         let expected = expected.to_string();
         let expected = match expected.as_str() {
-            "i32" | "i64" => "a whole number within range",
+            "i32" | "i64" | "u32" => "a whole number within range",
+            "a nonzero u32" => "a whole number above 0",
             "a sequence" => "a list",
             "IntOrString" => "a whole number or a string",
             name if name.starts_with(char::is_uppercase) => "a string",
@@ -142,6 +147,10 @@ impl de::Error for Flaw {
             &[],
             format!("expected {expected}, found {found}{}", if is_unquoted { "; put it in quotes" } else { "" }),
         )
+    }
+
+    fn missing_field(field: &'static str) -> Self {
+        Self::new(&[], format!("needs the field {field}"))
     }
 
     fn invalid_value(found: Unexpected<'_>, expected: &dyn Expected) -> Self {

@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use super::World;
+use super::database::DATABASE;
 use crate::json::Json;
 use crate::object::{CONFIG_MAP, Object, POD, SET};
 use crate::record::RECORD_LABEL;
@@ -36,6 +37,10 @@ pub enum Fault {
     OutsideAnnotation(u8),
     /// Someone deletes a ConfigMap.
     OutsideDeletion(u8),
+    /// An application elects another leader.
+    LeaderMoves(u8),
+    /// An application does not answer for a while.
+    Silence(u8),
 }
 
 impl fmt::Display for Fault {
@@ -52,6 +57,8 @@ impl fmt::Display for Fault {
             Self::OutsideImage(_) => "someone changes a set's image",
             Self::OutsideAnnotation(_) => "someone annotates a set",
             Self::OutsideDeletion(_) => "someone deletes a ConfigMap",
+            Self::LeaderMoves(_) => "the leader changes",
+            Self::Silence(_) => "the application stops answering",
         })
     }
 }
@@ -65,6 +72,7 @@ impl World {
                 (SET, number)
             }
             Fault::OutsideDeletion(number) => (CONFIG_MAP, number),
+            Fault::LeaderMoves(number) | Fault::Silence(number) => (DATABASE, number),
             _ => return None,
         };
         let mut candidates = self.all(kind);
@@ -81,6 +89,8 @@ impl World {
                 patch(json!({"spec": {"template": {"spec": {"containers": containers}}}}))?;
             }
             Fault::PodFails(_) => self.fail_pod(victim.id()),
+            Fault::LeaderMoves(choice) => self.move_leader(&victim, choice.into()),
+            Fault::Silence(_) => drop(self.set_silence(&victim, true)),
             _ => self.delete(&victim, None),
         }
         Some(victim)

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::World;
+use super::database::DATABASE;
 use crate::json::Json;
 use crate::object::{CLAIM, Object, ObjectRef};
 
@@ -17,12 +18,13 @@ impl World {
             _ if pod.condition("Ready").is_some() || self.sick.contains(pod.uid()) => return false,
             "" if pod.controller().is_none() => json!({"phase": "Succeeded"}),
             "Pending" if !has_image(pod.spec(), "missing") && claims_of(pod).all(is_bound) => {
-                json!({"phase": "Running"})
+                json!({"phase": "Running", "podIP": address(pod)})
             }
             "Running" if !has_image(pod.spec(), "broken") => {
                 // A container takes longer to turn ready than the garbage collector takes to hear of its pod.
                 self.newly_owned.remove(pod.id());
-                json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": self.timestamp()}]})
+                let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": self.timestamp()});
+                json!({"phase": "Running", "podIP": address(pod), "conditions": [ready]})
             }
             _ => return false,
         };
@@ -36,9 +38,10 @@ impl World {
         self.edit(id, |json| drop(json.remove(&["status", "conditions"])));
     }
 
-    /// Lets every failed pod turn ready again. False if there is none.
+    /// Lets every failed pod turn ready again, and every application answer. False if all did.
     pub fn heal_pods(&mut self) -> bool {
-        !std::mem::take(&mut self.sick).is_empty()
+        let woken = self.all(DATABASE).iter().filter(|database| self.set_silence(database, false)).count();
+        woken + std::mem::take(&mut self.sick).len() > 0
     }
 
     pub(super) fn run_other(&mut self, object: &Object) -> bool {
@@ -63,6 +66,12 @@ impl World {
         }
         is_new
     }
+}
+
+/// Each new pod gets another.
+fn address(pod: &Object) -> String {
+    let number: u32 = pod.uid().trim_start_matches("uid-").parse().unwrap_or(1);
+    std::net::Ipv4Addr::from(10 << 24 | number & 0xff_ffff).to_string()
 }
 
 fn has_image(pod_spec: &Value, word: &str) -> bool {

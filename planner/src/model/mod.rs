@@ -1,7 +1,7 @@
 //! A model of a cluster, and trials of the planner on it.
 //!
 //! [`World`] is an API server in memory, with the StatefulSet controller, the garbage collector, the kubelet, the volume
-//! resizer and disruption budgets behind it. They move only when told to, one write at a time, so that a test can
+//! resizer, disruption budgets and a simple database behind it. They move only when told to, one write at a time, so that a test can
 //! interleave them with the planner's writes in any order. A [`Trial`] does that, injects faults, and has an
 //! independent checker judge the history against the promises.
 
@@ -9,6 +9,7 @@ mod api;
 mod checker;
 mod collector;
 mod controller;
+mod database;
 mod faults;
 mod kubelet;
 mod rehearsal;
@@ -85,7 +86,12 @@ impl World {
     /// A world that starts as a real cluster was observed. Its pods that were not ready stay so until replaced.
     pub fn of(observed: &Observed) -> Self {
         let mut world = Self {
-            state: Observed { now: observed.now, kinds: observed.kinds.clone(), ..Observed::default() },
+            state: Observed {
+                now: observed.now,
+                kinds: observed.kinds.clone(),
+                facts: observed.facts.clone(),
+                ..Observed::default()
+            },
             version: 1,
             changes: Vec::new(),
             controller_view: BTreeMap::new(),
@@ -175,6 +181,7 @@ impl World {
                     "StatefulSet" => self.run_set(id, coin),
                     "Pod" => self.run_pod(object),
                     "PersistentVolumeClaim" => self.run_claim(object),
+                    "Database" => self.run_database(object),
                     _ => self.run_other(object),
                 }
         })

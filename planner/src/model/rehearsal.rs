@@ -182,7 +182,8 @@ impl fmt::Display for Rehearsal {
             "This is a model of Kubernetes, not your cluster, and nothing was written. It takes every new pod to turn"
                 .into(),
         );
-        lines.push("ready, unless its image's name has \"broken\" or \"missing\" in it, and knows nothing of your application.".into());
+        lines
+            .push("ready, unless its image's name has \"broken\" or \"missing\" in it, and every hook to work.".into());
         lines.extend([String::new(), "With no fault (# ready, . down):".into()]);
         lines.extend(self.timeline_lines());
         let points = match self.stride {

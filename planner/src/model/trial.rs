@@ -10,9 +10,11 @@ use super::{Fault, World};
 use crate::approval::Approval;
 use crate::decide::{Next, Pass, next, plan};
 use crate::desired::Desired;
+use crate::facts::HookCall;
 use crate::notice::Notice;
 use crate::observed::Observed;
 use crate::plan::Plan;
+use crate::record::Record;
 use crate::request::{ApiError, Request};
 
 /// How an apply ended.
@@ -60,6 +62,8 @@ enum Interruption {
     Crash,
     Abandon,
     Failed(ApiError),
+    /// A hook has not done its work yet.
+    Unfinished(String),
 }
 
 /// When nothing else can move, the clock does, by each of these in turn. They outlast any timer of the planner's.
@@ -120,6 +124,7 @@ impl Trial {
     pub fn heal(&mut self) {
         self.world.heal_pods();
         self.checker.fault("sick pods may recover".into());
+        self.show_checker(Actor::Cluster);
     }
 
     /// Applies until there is nothing more to do. Each fault comes before the write of its number, counted from 0.
@@ -129,7 +134,9 @@ impl Trial {
         let observed = Observed { kinds: self.world.state.kinds.clone(), ..Observed::default() };
         let (approval, faults) = (Approval::default(), faults.to_vec());
         let mut run = Run { desired, observed, approval, faults, writes: 0, stale_by: None, has_patient: false };
-        self.checker.begin(desired.objects.values(), desired.is_pruning());
+        let record = Record::read(&desired.app, &self.world.state).ok().flatten();
+        let asked = desired.completed(&self.world.state, record.as_ref());
+        self.checker.begin(asked.objects.values(), asked.policy.to_json(), desired.is_pruning());
         self.start(&mut run);
         let outcome = self.converge(&mut run);
         if outcome == Outcome::Converged {
@@ -144,6 +151,7 @@ impl Trial {
 
     fn start(&mut self, run: &mut Run<'_>) {
         run.observed.dry_runs.clear();
+        run.observed.finished = None;
         self.observe(run, false);
         let plan = plan(run.desired, &run.observed);
         self.count_plan(&plan);
@@ -182,6 +190,7 @@ impl Trial {
                 Err(Interruption::Failed(error)) if error.is_budget_refusal() => {
                     waits.push(("disruption-budget", error.message))
                 }
+                Err(Interruption::Unfinished(why)) => waits.push(("hook", why)),
                 Err(Interruption::Failed(_)) => continue,
                 Ok(()) if !pass.failures.is_empty() && pass.operations.is_empty() && !is_stale => {
                     return Outcome::Stalled(waits);
@@ -232,7 +241,7 @@ impl Trial {
             run.observed.now = self.world.state.now;
             match next(run.desired, &run.observed) {
                 Next::Act(pass) => return (pass, observed_at),
-                Next::Ask { mut queries, dry_runs } => {
+                Next::Ask { mut queries, dry_runs, probes } => {
                     let turn = self.roll() as usize % queries.len().max(1);
                     queries.rotate_left(turn);
                     for query in queries {
@@ -241,6 +250,14 @@ impl Trial {
                         if is_racy && self.roll().is_multiple_of(4) {
                             self.wander(3);
                         }
+                    }
+                    for probe in probes {
+                        let facts = match stale.as_deref() {
+                            Some((world, _)) => world.clone().facts(&probe),
+                            None => self.world.facts(&probe),
+                        };
+                        self.show_checker(Actor::Cluster);
+                        run.observed.answer_probe(&probe, facts);
                     }
                     for dry_run in dry_runs {
                         let result = self.world.send(&dry_run.request);
@@ -259,6 +276,9 @@ impl Trial {
         for operation in &pass.operations {
             let mut reply = Ok(Value::Null);
             let what = format!("{}: {}", operation.step, operation.summary);
+            if let Some(call) = &operation.call {
+                reply = self.call(run, call, &what, observed_at);
+            }
             for request in &operation.requests {
                 let Ok(last) = &reply else { break };
                 reply = self.send(run, &request.clone().following(last), &what, observed_at);
@@ -271,7 +291,7 @@ impl Trial {
             }
             match reply {
                 Ok(_) => self.checker.performed(&operation.step),
-                Err(failure @ Interruption::Failed(_)) => outcome = Err(failure),
+                Err(failure @ (Interruption::Failed(_) | Interruption::Unfinished(_))) => outcome = Err(failure),
                 Err(death) => return Err(death),
             }
         }
@@ -285,6 +305,35 @@ impl Trial {
         what: &str,
         observed_at: usize,
     ) -> Result<Value, Interruption> {
+        let loses_reply = self.before_write(run)?;
+        let result = self.world.send(request);
+        self.checker.wrote(&request.target, what, result.as_ref().err());
+        self.show_checker(Actor::Us { observed_at });
+        if loses_reply { Err(ApiError::new(0, "no answer")) } else { result }.map_err(Interruption::Failed)
+    }
+
+    fn call(
+        &mut self,
+        run: &mut Run<'_>,
+        call: &HookCall,
+        what: &str,
+        observed_at: usize,
+    ) -> Result<Value, Interruption> {
+        let loses_reply = self.before_write(run)?;
+        let result = self.world.call(call);
+        self.count("hook", call.hook.name());
+        self.checker.wrote(&call.target, what, result.as_ref().err().map(|why| ApiError::new(0, why)).as_ref());
+        self.show_checker(Actor::Us { observed_at });
+        result.map_err(Interruption::Unfinished)?;
+        if loses_reply {
+            return Err(Interruption::Failed(ApiError::new(0, "no answer")));
+        }
+        run.observed.finish(call.clone());
+        Ok(Value::Null)
+    }
+
+    /// Lets the faults that are due strike. Returns whether the reply is to be lost.
+    fn before_write(&mut self, run: &mut Run<'_>) -> Result<bool, Interruption> {
         let mut loses_reply = false;
         while let Some(index) = run.faults.iter().position(|(before, _)| *before <= run.writes) {
             let (_, fault) = run.faults.remove(index);
@@ -295,7 +344,7 @@ impl Trial {
                 Fault::LostReply => loses_reply = true,
                 Fault::StaleRead(age) => run.stale_by = Some(age),
                 Fault::Unobserved => while self.step() {},
-                Fault::PodFails(_) => run.has_patient |= has_victim,
+                Fault::PodFails(_) | Fault::Silence(_) => run.has_patient |= has_victim,
                 _ => {}
             }
         }
@@ -303,10 +352,7 @@ impl Trial {
             self.wander(3);
         }
         run.writes += 1;
-        let result = self.world.send(request);
-        self.checker.wrote(&request.target, what, result.as_ref().err());
-        self.show_checker(Actor::Us { observed_at });
-        if loses_reply { Err(ApiError::new(0, "no answer")) } else { result }.map_err(Interruption::Failed)
+        Ok(loses_reply)
     }
 
     /// Lets the cluster make up to `most` writes, and now and then a second pass.

@@ -8,19 +8,17 @@ use super::Pending;
 use crate::context::Context;
 use crate::json::Json;
 use crate::notice::Warn;
-use crate::object::{CONFIG_MAP, DAEMON_SET, DEPLOYMENT, ObjectRef, SECRET, SET};
+use crate::object::{CONFIG_MAP, DAEMON_SET, DEPLOYMENT, Object, ObjectRef, SECRET, SET};
 
 pub(crate) fn warn_of_stale_pods(pending: &Pending, cx: &mut Context<'_>) {
-    if pending.configuration.is_empty() {
+    if cx.changing_configuration.is_empty() {
         return;
     }
     let mut users: BTreeMap<ObjectRef, Vec<String>> = BTreeMap::new();
     for (id, manifest) in &cx.desired.objects {
         let is_running = id.is_any(&[SET, DEPLOYMENT, DAEMON_SET]) && cx.observed.get(id).is_some();
         if is_running && !pending.restarting.contains(id) && manifest.spec()["replicas"] != 0 {
-            let mut used = BTreeSet::new();
-            references(&manifest.spec()["template"]["spec"], &id.namespace, &mut used);
-            used.intersection(&pending.configuration).for_each(|source| {
+            sources(manifest).intersection(&cx.changing_configuration).for_each(|source| {
                 users.entry(source.clone()).or_default().push(id.to_string());
             });
         }
@@ -30,7 +28,13 @@ pub(crate) fn warn_of_stale_pods(pending: &Pending, cx: &mut Context<'_>) {
     }
 }
 
-/// The ConfigMaps and Secrets that part of a pod's spec reads, through variables or volumes.
+/// The ConfigMaps and Secrets that a workload's pods read, through variables or volumes.
+pub(crate) fn sources(workload: &Object) -> BTreeSet<ObjectRef> {
+    let mut found = BTreeSet::new();
+    references(&workload.spec()["template"]["spec"], &workload.id().namespace, &mut found);
+    found
+}
+
 fn references(value: &Value, namespace: &str, found: &mut BTreeSet<ObjectRef>) {
     value.items().iter().for_each(|item| references(item, namespace, found));
     for (key, child) in value.entries() {

@@ -72,8 +72,8 @@ impl Timing {
             }
         };
         let ordinary = |phase| match tier(object.id()) {
-            Tier::Foundation => Stage { phase: Phase::Foundation, wave: 0, part: Part::Write(Tier::Foundation) },
-            tier => Stage { phase, wave, part: Part::Write(tier) },
+            Tier::Foundation => Stage::new(Phase::Foundation, 0, Part::Write(Tier::Foundation)),
+            tier => Stage::new(phase, wave, Part::Write(tier)),
         };
         let Some(names) = names(object) else { return Ok(Self::Ordinary(ordinary(Phase::Main))) };
         let is_named = |event: &Event| names.split(',').any(|name| name.trim().eq_ignore_ascii_case(event.name));
@@ -109,7 +109,7 @@ pub(crate) fn schedule(hooks: &[(&Object, Hook)], pending: &Pending, schedule: &
             Runs { manifest, hook, release: &release, subject }.schedule(schedule, cx);
         }
     }
-    let end = Stage { phase: Phase::SettledHooks, wave: i64::MAX, part: Part::Finish };
+    let end = Stage::new(Phase::SettledHooks, i64::MAX, Part::Finish);
     schedule.add(end, Move { step: None, now: Now::FinishRelease });
 }
 
@@ -147,7 +147,7 @@ impl Runs<'_> {
         let mut is_left = false;
         for event in self.hook.events.iter().filter(is_due) {
             let part = if runs_to_an_end { Part::Hook } else { Part::Write(tier(id)) };
-            let stage = Stage { phase: event.phase, wave: self.hook.wave, part };
+            let stage = Stage::new(event.phase, self.hook.wave, part);
             let [ran, cleaned] = ["ran", "cleaned"].map(|what| format!("{what} {} {}", event.name, id.key()));
             if !self.release.hooks_done.contains(&ran) {
                 let run = match runs_to_an_end {

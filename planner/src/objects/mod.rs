@@ -1,5 +1,6 @@
 //! The rules for every kind but StatefulSet.
 
+pub(crate) mod bootstrap;
 pub(crate) mod configuration;
 pub(crate) mod hooks;
 pub(crate) mod jobs;
@@ -16,6 +17,7 @@ use crate::context::Context;
 use crate::notice::{Refuse, Warn};
 use crate::object::{CLAIM, CONFIG_MAP, DAEMON_SET, DEPLOYMENT, JOB, Object, ObjectRef, POD, SECRET, SERVICE};
 use crate::plan::{Action, Step};
+use crate::policy::ObjectPolicy;
 use crate::request::Request;
 use crate::subject::{Subject, foreign_values, rebuilt, remembered};
 use crate::work::{Move, Now, Work};
@@ -27,8 +29,6 @@ pub(crate) struct Pending {
     pub has_changes: bool,
     /// Some object that a first install would have made is there already.
     pub is_installed: bool,
-    /// ConfigMaps and Secrets whose data changes.
-    pub configuration: BTreeSet<ObjectRef>,
     /// Workloads whose pods are replaced.
     pub restarting: BTreeSet<ObjectRef>,
 }
@@ -54,7 +54,7 @@ pub(crate) fn write(manifest: &Object, subject: &Subject, pending: &mut Pending,
     };
     pending.has_changes |= !change.is_adoption();
     if id.is_any(&[CONFIG_MAP, SECRET]) && (change.alters(&["data"]) || change.alters(&["binaryData"])) {
-        pending.configuration.insert(id.clone());
+        cx.changing_configuration.insert(id.clone());
     }
     let is_recreate = !change.immutable.is_empty();
     let replaces_pods = (id.is_any(&[DEPLOYMENT, DAEMON_SET]) && (is_recreate || change.alters(&["spec", "template"])))
@@ -107,6 +107,11 @@ fn delete_old(body: &Value, live: &Object, cx: &mut Context<'_>) -> Work {
     let id = live.id();
     if id.is(SECRET) && !foreign_values(live, body)["data"].is_null() {
         cx.refuse(Refuse::ForeignSecretData.at(id, "data"));
+    }
+    // The record keeps none of their data, so a crash halfway would lose it.
+    let keeps_values = |own: &ObjectPolicy| !own.preserve.is_empty() || own.fill.iter().any(|fill| fill.once);
+    if id.is_any(&[CONFIG_MAP, SECRET]) && cx.desired.policy.object(id).is_some_and(keeps_values) {
+        cx.refuse(Refuse::PreservedData.at(id, "data"));
     }
     if let Some(claim) = prune::owned_claim(live, cx) {
         cx.refuse(Refuse::OwnsClaim(claim.id()).at(id, ""));

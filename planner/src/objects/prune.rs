@@ -59,7 +59,7 @@ pub(crate) fn stage(member: &Object) -> Stage {
         Tier::Workload | Tier::Extension | Tier::Interceptor => Part::RemoveObjects(Reverse(tier)),
         _ => Part::RemoveRest(Reverse(tier)),
     };
-    Stage { phase: Phase::Prune, wave: -Timing::main_wave(member).unwrap_or(0), part }
+    Stage::new(Phase::Prune, -Timing::main_wave(member).unwrap_or(0), part)
 }
 
 /// A workload is not gone until its pods are.

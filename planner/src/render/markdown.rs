@@ -15,7 +15,7 @@ impl Plan {
         });
         let notices =
             [("Waiting on", &self.waiting_on), ("Warning", &self.warnings)].into_iter().flat_map(|(label, all)| {
-                all.iter().map(move |notice| (label, format!("{}: {}", self.name_of(&notice.target), notice.message)))
+                all.iter().map(move |notice| (label, format!("{}: {}", self.name_of(&notice.target), notice.text())))
             });
         let notes = refusals.chain(notices).map(|(label, text)| format!("- **{label}:** {}", escape(&text)));
         blocks.push(Vec::from_iter(notes).join("\n"));

@@ -44,7 +44,7 @@ impl Plan {
             0 if workloads > 0 => {}
             0 => parts.push("no pod restarts".into()),
             1 => parts.push("1 pod restarts".into()),
-            pods => parts.push(format!("{pods} pods restart (1 at a time)")),
+            pods => parts.push(format!("{pods} pods restart ({} at a time)", self.max_unavailable)),
         }
         if workloads > 0 {
             parts.push(count(workloads, "workload replaces its own pods", "workloads replace their own pods"));
@@ -93,7 +93,7 @@ impl<'a> Row<'a> {
         let (first, last) = (&steps[0], &steps[steps.len() - 1]);
         let names = Vec::from_iter(steps.iter().map(|step| step.member.as_ref().unwrap_or(&step.target.name).clone()));
         let is_kind_implied = first.member.is_some()
-            || (first.action == Action::Bounce && first.target.is(POD))
+            || (matches!(first.action, Action::Bounce | Action::Hook) && first.target.is(POD))
             || (first.action == Action::ResizeClaim && first.target.is(CLAIM));
         let kind = if is_kind_implied { String::new() } else { format!("{}/", first.target.kind) };
         let mut reason = first.reason.clone();

@@ -30,7 +30,7 @@ impl Plan {
                 Action::Create | Action::ScaleUp => GREEN,
                 Action::Delete | Action::ScaleDown => RED,
                 Action::Bounce | Action::Recreate => YELLOW,
-                Action::Update | Action::ResizeClaim => CYAN,
+                Action::Update | Action::ResizeClaim | Action::Hook => CYAN,
             };
             let action = paint(tone, &format!("{:actions$}", row.action));
             lines.push(format!(
@@ -57,7 +57,7 @@ impl Plan {
         }
         for (label, tone, notices) in [("waiting on:", CYAN, &self.waiting_on), ("warning:", YELLOW, &self.warnings)] {
             for notice in notices {
-                let text = format!("{}: {}", self.name_of(&notice.target), notice.message);
+                let text = format!("{}: {}", self.name_of(&notice.target), notice.text());
                 lines.push(format!("{} {}", paint(tone, label), printable(&text)));
             }
         }

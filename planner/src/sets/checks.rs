@@ -107,8 +107,10 @@ impl Set {
         let (Some(set), Some(member)) = (self.subject.base(), bounced.find(|m| m.health != Health::Down)) else {
             return;
         };
-        if self.wanted.replicas() <= 2 {
-            cx.warn(Warn::Outage { members: self.wanted.members.len() }.about(&self.id));
+        let voters = self.quorums.iter().map(|tally| tally.wanted).min();
+        let members = if self.is_lone() { 1 } else { voters.unwrap_or(self.wanted.replicas()) };
+        if members <= 2 {
+            cx.warn(Warn::Outage { members }.about(&self.id));
         }
         match cx.dry_run_once(format!("evict {}", set.uid()), Request::evict(&member.pod, false)) {
             Verdict::Rejected(error) if error.code == 429 => {

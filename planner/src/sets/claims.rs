@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::member::Health;
+use super::retirement::RETIRED_ANNOTATION;
 use super::{Act, Goal, Set};
 use crate::context::{Context, Verdict};
 use crate::json::Json;
@@ -24,7 +25,16 @@ pub(super) struct Claim {
     pub object: Object,
     pub template: String,
     pub ordinal: u32,
+    pub fate: Fate,
     resize: Option<Resize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    Kept,
+    Retired,
+    /// It goes with its pod, or has been deleted.
+    Going,
 }
 
 struct Resize {
@@ -60,7 +70,22 @@ impl Set {
             let mut claims = cx.observed.numbered(CLAIM, &self.id.namespace, &format!("{template}-{}", self.id.name));
             claims.sort_by_key(|(ordinal, _)| *ordinal);
             for (ordinal, object) in claims.into_iter().filter(|(_, claim)| !claim.is_terminating()) {
-                self.claims.push(Claim { object: object.clone(), template: template.clone(), ordinal, resize: None });
+                let fate = match object.annotation(RETIRED_ANNOTATION) {
+                    _ if !self.now.members.contains(&ordinal)
+                        && object.owners().iter().any(|it| it["kind"] == "Pod") =>
+                    {
+                        Fate::Going
+                    }
+                    Some(_) => Fate::Retired,
+                    None => Fate::Kept,
+                };
+                self.claims.push(Claim {
+                    object: object.clone(),
+                    template: template.clone(),
+                    ordinal,
+                    fate,
+                    resize: None,
+                });
             }
         }
     }
@@ -68,8 +93,11 @@ impl Set {
     /// Judges each live claim on its own, whatever the set's template says. Those of departed members are left alone.
     pub(super) fn find_growth(&mut self, cx: &mut Context<'_>) {
         let Goal::Match(_) = self.goal else { return };
-        for (index, claim) in
-            self.claims.iter_mut().enumerate().filter(|(_, c)| self.wanted.members.contains(&c.ordinal))
+        for (index, claim) in self
+            .claims
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, c)| self.wanted.members.contains(&c.ordinal) && c.fate != Fate::Retired)
         {
             let Some(position) = self.wanted.templates.iter().position(|t| t.name == claim.template) else { continue };
             let Some(size) = &self.wanted.templates[position].size else { continue };

@@ -1,23 +1,12 @@
 //! The safety rules that a disruption has to pass. A new rule is one function, and one entry in a table.
 
+use super::Set;
+use super::groups::Tally;
 use super::member::Health;
-use super::spec::Strategy;
-use super::{Goal, Set};
+use super::outages::{MOST_NOTICES, Outage, notices};
+use crate::facts::{Hook, MemberFacts};
 use crate::notice::{Notice, Wait};
-
-/// A member that is not available, or a pod that has yet to go.
-pub(crate) struct Outage {
-    pub notice: Notice,
-    /// Nothing that is planned ends it, so it will hold up any disruption.
-    pub lasts: bool,
-    /// The set is to keep this member.
-    pub(super) is_staying: bool,
-    /// It is no longer a member.
-    pub(super) is_departing: bool,
-    is_terminating: bool,
-    /// A sick set that is being replaced by another must not hold up its successor.
-    spends_budget: bool,
-}
+use crate::policy::Waiver;
 
 /// A member that is to be taken down.
 pub(super) struct Candidate<'a> {
@@ -29,13 +18,61 @@ pub(super) struct Candidate<'a> {
     outages: &'a [Outage],
 }
 
-type Gate = fn(&Candidate<'_>) -> Vec<Notice>;
+/// A gate without a waiver keeps steps from overlapping.
+pub(super) type Gate = (Option<Waiver>, fn(&Candidate<'_>) -> Vec<Notice>);
 
-pub(super) const BOUNCE: &[Gate] =
-    &[no_pod_is_terminating, no_replacement_is_due, updated_pods_are_ready, budget_allows];
-pub(super) const SCALE_DOWN: &[Gate] =
-    &[controller_has_caught_up, no_pod_is_terminating, no_member_is_departing, the_rest_are_ready];
-pub(super) const DEPARTURE: &[Gate] = &[no_pod_is_terminating, the_rest_are_ready];
+const UNWAIVABLE: &str = "one-at-a-time";
+
+pub(super) const BOUNCE: &[Gate] = &[
+    (None, no_pod_is_terminating_unless_budgeted),
+    (None, no_replacement_is_due),
+    (Some(Waiver::UpdatedReady), updated_pods_are_ready),
+    (Some(Waiver::Budget), budget_allows),
+    (Some(Waiver::Zone), no_other_zone_is_down),
+    (Some(Waiver::Quorum), majority_outlasts_the_restart),
+    (Some(Waiver::ClusterHealthy), cluster_is_healthy_or_can_spare_it),
+    (Some(Waiver::Handover), leader_is_known),
+];
+pub(super) const SCALE_DOWN: &[Gate] = &[
+    (None, controller_has_caught_up),
+    (None, no_pod_is_terminating),
+    (None, no_member_is_departing),
+    (Some(Waiver::Budget), the_rest_are_ready),
+    (Some(Waiver::Quorum), majority_outlasts_the_departure),
+    (Some(Waiver::ClusterHealthy), other_members_answer_ready),
+    (Some(Waiver::ClusterHealthy), cluster_is_healthy),
+    (Some(Waiver::Handover), leader_is_known),
+];
+/// Data that is on the move is itself ill health, so the last two gates don't hold a drain that has started.
+pub(super) const DRAIN_UNDER_WAY: &[Gate] = SCALE_DOWN.split_at(SCALE_DOWN.len() - 2).0;
+pub(super) const DEPARTURE: &[Gate] = &[(None, no_pod_is_terminating), (Some(Waiver::Budget), the_rest_are_ready)];
+
+impl Candidate<'_> {
+    fn is_ready(&self) -> bool {
+        self.health.is_some_and(Health::is_ready)
+    }
+
+    fn said(&self) -> Option<&MemberFacts> {
+        self.set.application.facts()?.ok()?.members.get(&self.set.pod_name(self.ordinal))
+    }
+
+    /// Repairs go one at a time whatever the budget.
+    fn may_overlap(&self) -> bool {
+        self.is_ready()
+            && self.set.rules.max_unavailable() > 1
+            && !self.set.rules.waives(Waiver::Budget)
+            && !self.set.is_partitioned()
+            && !self.set.is_wedged()
+    }
+
+    /// Whether the application could be the worse for its going. One that is provably down would block its own repair.
+    fn may_be_serving(&self) -> bool {
+        let application = &self.set.application;
+        let is_outside = application.unjoined.contains(&self.ordinal)
+            || matches!(application.facts(), Some(Ok(facts)) if facts.is_unformed);
+        !matches!(self.health, None | Some(Health::Down | Health::Terminating)) && !self.set.is_lone() && !is_outside
+    }
+}
 
 fn controller_has_caught_up(candidate: &Candidate<'_>) -> Vec<Notice> {
     Vec::from_iter((!candidate.set.is_synced).then(|| Wait::ControllerBehind.on(&candidate.set.id)))
@@ -45,111 +82,121 @@ fn no_pod_is_terminating(candidate: &Candidate<'_>) -> Vec<Notice> {
     notices(candidate.outages.iter().filter(|outage| outage.is_terminating))
 }
 
+fn no_pod_is_terminating_unless_budgeted(candidate: &Candidate<'_>) -> Vec<Notice> {
+    if candidate.may_overlap() { Vec::new() } else { no_pod_is_terminating(candidate) }
+}
+
 fn no_member_is_departing(candidate: &Candidate<'_>) -> Vec<Notice> {
     notices(candidate.outages.iter().filter(|outage| outage.is_departing))
 }
 
-/// Repairs go one at a time too. A missing pod that the candidate itself keeps from being made does not count.
-fn no_replacement_is_due(&Candidate { set, ordinal, .. }: &Candidate<'_>) -> Vec<Notice> {
+/// A missing pod that the candidate itself keeps from being made does not count.
+fn no_replacement_is_due(candidate @ &Candidate { set, ordinal, .. }: &Candidate<'_>) -> Vec<Notice> {
     let reach = if set.now.ordered || set.is_wedged() { ordinal } else { set.now.members.end };
-    let missing = (set.now.members.start..reach)
-        .find(|other| set.wanted.members.contains(other) && !set.members.contains_key(other));
+    let is_missing =
+        |other: &u32| (set.wanted.members.contains(other) || set.shrinks_last()) && !set.members.contains_key(other);
+    let missing = (set.now.members.start..reach).find(is_missing).filter(|_| !candidate.may_overlap());
     Vec::from_iter(missing.map(|other| set.missing(other)))
 }
 
-/// An updated pod that is not ready halts the roll. Only a pod that is provably down has nothing to lose by going on.
-fn updated_pods_are_ready(&Candidate { set, health, .. }: &Candidate<'_>) -> Vec<Notice> {
-    let members = set.members.range(set.wanted.members.clone()).map(|(_, member)| member);
-    let updated = members.filter(|member| member.stale.is_none() && health == Some(Health::Unready));
-    updated.filter_map(|member| member.wait(set.now.min_ready_seconds)).take(MOST_NOTICES).collect()
+/// An updated pod that is not ready halts the roll. The budget sees to that for a ready candidate, and one that is
+/// provably down has nothing to lose by going on.
+fn updated_pods_are_ready(candidate @ &Candidate { set, health, .. }: &Candidate<'_>) -> Vec<Notice> {
+    let applies = health == Some(Health::Unready) || (candidate.is_ready() && set.rules.waives(Waiver::Budget));
+    let members = set.members.range(set.wanted.members.clone()).filter(|_| applies);
+    // A member that is yet to be joined is not ready by any fault of its template.
+    let updated =
+        members.filter(|(ordinal, member)| member.stale.is_none() && !set.application.unjoined.contains(ordinal));
+    updated.filter_map(|(_, member)| member.wait(set.now.min_ready_seconds)).take(MOST_NOTICES).collect()
 }
 
-/// All of an application's sets share one budget, of one pod.
-fn budget_allows(candidate: &Candidate<'_>) -> Vec<Notice> {
-    notices(
-        candidate
-            .outages
-            .iter()
-            .filter(|outage| outage.spends_budget && candidate.health.is_some_and(Health::is_ready)),
-    )
+/// All of an application's sets share one budget, and a set may have a smaller one of its own.
+fn budget_allows(candidate @ &Candidate { set, outages, .. }: &Candidate<'_>) -> Vec<Notice> {
+    let spent = Vec::from_iter(outages.iter().filter(|outage| outage.spends_budget && candidate.is_ready()));
+    let own = spent.iter().filter(|outage| outage.set == set.id.name).count();
+    let has_room = candidate.may_overlap()
+        && spent.len() < set.rules.max_unavailable() as usize
+        && own < set.budget() as usize
+        && !spent.iter().any(|outage| outage.is_unbounded);
+    if has_room { Vec::new() } else { notices(spent) }
+}
+
+fn no_other_zone_is_down(candidate @ &Candidate { set, ordinal, outages, .. }: &Candidate<'_>) -> Vec<Notice> {
+    let zone = set.members.get(&ordinal).and_then(|member| member.zone.as_ref());
+    let applies = set.rules.budget.zone_label.is_some() && candidate.is_ready();
+    notices(outages.iter().filter(|it| applies && it.spends_budget && (zone.is_none() || it.zone.as_ref() != zone)))
 }
 
 /// Members that are to go anyway don't count, or a scale-up that found no room could never be reverted.
 fn the_rest_are_ready(candidate: &Candidate<'_>) -> Vec<Notice> {
-    notices(
-        candidate.outages.iter().filter(|outage| outage.is_staying && candidate.health.is_some_and(Health::is_ready)),
-    )
+    notices(candidate.outages.iter().filter(|outage| outage.is_staying && candidate.is_ready()))
 }
 
-const MOST_NOTICES: usize = 10;
+/// One or two members can't keep a majority through a restart, and the plan names that outage.
+fn majority_outlasts_the_restart(candidate: &Candidate<'_>) -> Vec<Notice> {
+    majority(candidate, |size| size)
+}
 
-pub(super) fn notices<'a>(outages: impl IntoIterator<Item = &'a Outage>) -> Vec<Notice> {
-    outages.into_iter().take(MOST_NOTICES).map(|outage| outage.notice.clone()).collect()
+fn majority_outlasts_the_departure(candidate: &Candidate<'_>) -> Vec<Notice> {
+    majority(candidate, |size| size.saturating_sub(1))
+}
+
+fn majority(candidate @ &Candidate { set, outages, .. }: &Candidate<'_>, size_after: fn(u32) -> u32) -> Vec<Notice> {
+    let lacks_majority = |Tally { quorum, size, .. }: &Tally| {
+        let out =
+            outages.iter().filter(|it| quorum.sets.contains(&it.set) && !it.is_departing && !it.is_unbounded).count();
+        let available = size.saturating_sub(u32::try_from(out + 1).unwrap_or(u32::MAX));
+        let wait = || Wait::NoMajority { quorum: quorum.name.clone(), available, size: size_after(*size) };
+        (out > 0 && available <= size_after(*size) / 2).then(|| wait().on(&set.pod_id(candidate.ordinal)))
+    };
+    set.quorums.iter().filter(|_| candidate.is_ready()).filter_map(lacks_majority).collect()
+}
+
+fn other_members_answer_ready(candidate @ &Candidate { set, ordinal, .. }: &Candidate<'_>) -> Vec<Notice> {
+    let Some(Ok(facts)) = set.application.facts().filter(|_| candidate.may_be_serving()) else { return Vec::new() };
+    let own_name = set.pod_name(ordinal);
+    let counts = |(name, said): &(&String, &MemberFacts)| **name != own_name && !said.is_unjoined && !said.is_drained;
+    let wait = |(name, said): (&String, &MemberFacts)| {
+        let pod = crate::object::ObjectRef { name: name.clone(), ..set.pod_id(ordinal) };
+        Some(Wait::MemberNotReady(said.trouble.clone()?).on(&pod))
+    };
+    facts.members.iter().filter(counts).filter_map(wait).take(MOST_NOTICES).collect()
+}
+
+/// Unknown health blocks. But where the candidate is the one member in trouble, the ill health is taken to be its own.
+fn cluster_is_healthy(candidate: &Candidate<'_>) -> Vec<Notice> {
+    let is_gated = candidate.may_be_serving() && candidate.said().is_none_or(|said| said.trouble.is_none());
+    candidate.set.ill_health().filter(|_| is_gated).into_iter().collect()
+}
+
+fn cluster_is_healthy_or_can_spare_it(candidate: &Candidate<'_>) -> Vec<Notice> {
+    match other_members_answer_ready(candidate) {
+        _ if candidate.may_overlap() && candidate.said().is_some_and(|said| said.is_spare) => Vec::new(),
+        waits if waits.is_empty() => cluster_is_healthy(candidate),
+        waits => waits,
+    }
+}
+
+fn leader_is_known(candidate: &Candidate<'_>) -> Vec<Notice> {
+    let is_gated = candidate.may_be_serving() && candidate.set.application.protocol.has(Hook::Handover);
+    candidate.set.unknown(Waiver::Handover).filter(|_| is_gated).into_iter().collect()
 }
 
 impl Set {
     /// What the first gate that is shut waits for.
     pub(super) fn gate(&self, gates: &[Gate], ordinal: u32, outages: &[Outage]) -> Option<Vec<Notice>> {
         let candidate = Candidate { set: self, ordinal, health: self.members.get(&ordinal).map(|m| m.health), outages };
-        gates.iter().map(|gate| gate(&candidate)).find(|waits| !waits.is_empty())
+        let in_force = gates.iter().filter(|(rule, _)| rule.is_none_or(|rule| !self.rules.waives(rule)));
+        let mut waits = in_force.map(|(rule, gate)| (rule.map_or(UNWAIVABLE, Waiver::name), gate(&candidate)));
+        let (rule, waits) = waits.find(|(_, waits)| !waits.is_empty())?;
+        Some(waits.into_iter().map(|wait| wait.under(rule)).collect())
     }
 
-    pub fn outages(&self) -> Vec<Outage> {
-        let is_removed = matches!(self.goal, Goal::Remove);
-        let exists = self.subject.base().is_some() || !self.members.is_empty();
-        let ordinals = self.now.members.clone().filter(|_| exists).chain(self.leaving.iter().copied());
-        let outage = |ordinal: u32| {
-            let member = self.members.get(&ordinal);
-            let is_departing = self.leaving.contains(&ordinal);
-            let is_going = is_departing || self.is_released(ordinal);
-            let notice = match member {
-                None => self.missing(ordinal),
-                Some(member) if member.health.is_sick() && self.is_stranded(ordinal) => {
-                    Wait::Wedged.on(member.pod.id())
-                }
-                Some(member) => member
-                    .wait(self.now.min_ready_seconds)
-                    .or_else(|| is_going.then(|| Wait::PodGoing.on(member.pod.id())))?,
-            };
-            let is_staying = self.wanted.members.contains(&ordinal) && !is_removed;
-            let is_terminating = member.is_some_and(|member| member.health == Health::Terminating);
-            let lasts = is_staying && member.is_some_and(|member| member.stale.is_none());
-            Some(Outage {
-                notice,
-                lasts,
-                is_staying,
-                is_departing,
-                is_terminating,
-                spends_budget: !is_removed || is_departing,
-            })
-        };
-        // Until its status has caught up, there is no telling what a set's controller is about to replace.
-        let is_unknown =
-            self.subject.live.is_some() && !self.is_synced && self.now.strategy != Strategy::OnDelete && !is_removed;
-        let unknown = is_unknown.then(|| Outage {
-            notice: Wait::ControllerBehind.on(&self.id),
-            lasts: false,
-            is_staying: true,
-            is_departing: false,
-            is_terminating: false,
-            spends_budget: true,
-        });
-        ordinals.filter_map(outage).chain(unknown).collect()
-    }
-
-    fn is_stranded(&self, ordinal: u32) -> bool {
-        !self.is_being_recreated() && self.lacking_claims.range(..ordinal).any(|lower| !self.sick.contains(lower))
-    }
-
-    fn missing(&self, ordinal: u32) -> Notice {
-        let is_behind = |lower: u32| self.members.get(&lower).is_none_or(|member| member.health != Health::Available);
-        let wait = if self.is_stranded(ordinal) {
-            Wait::Wedged
-        } else {
-            Wait::PodMissing {
-                is_queued: self.now.ordered && ordinal > self.now.members.start && is_behind(ordinal - 1),
-            }
-        };
-        wait.on(&self.pod_id(ordinal))
+    /// How many of its own members may be down at once.
+    pub(super) fn budget(&self) -> u32 {
+        match self.is_partitioned() || self.is_wedged() {
+            true => 1,
+            false => self.policy.max_unavailable.map_or(u32::MAX, u32::from).min(self.rules.max_unavailable()),
+        }
     }
 }

@@ -54,6 +54,7 @@ pub(super) enum Staleness {
     Revision,
     Shape,
     Requested,
+    Configuration,
     Resize,
 }
 
@@ -63,6 +64,7 @@ impl Staleness {
             Self::Revision => "outdated template",
             Self::Shape => "the set's claims or service changed",
             Self::Requested => "restart requested",
+            Self::Configuration => "its configuration changed",
             Self::Resize => "its volume grows only at a restart",
         }
     }
@@ -72,16 +74,34 @@ pub(super) struct Member {
     pub pod: Object,
     pub health: Health,
     pub stale: Option<Staleness>,
+    /// Why the application says that it is not ready, though its pod is.
+    pub trouble: Option<String>,
+    pub is_leader: bool,
+    pub zone: Option<String>,
+}
+
+pub(super) fn is_running(pod: &Object) -> bool {
+    !matches!(Health::of(pod, 0, 0), Health::Down | Health::Terminating)
 }
 
 impl Member {
+    pub fn new(pod: Object, health: Health) -> Self {
+        Self { pod, health, stale: None, trouble: None, is_leader: false, zone: None }
+    }
+
+    pub fn is_running(&self) -> bool {
+        is_running(&self.pod)
+    }
+
     /// `None` for an available member.
     pub fn wait(&self, min_ready_seconds: i64) -> Option<Notice> {
         let wait = match self.health {
             Health::Available => return None,
             Health::WarmingUp => Wait::PodWarmingUp(min_ready_seconds),
             Health::Terminating => Wait::PodTerminating,
-            Health::Unready | Health::Down => Wait::PodNotReady(why_not_ready(&self.pod)),
+            Health::Unready | Health::Down => {
+                self.trouble.clone().map_or_else(|| Wait::PodNotReady(why_not_ready(&self.pod)), Wait::MemberNotReady)
+            }
         };
         Some(wait.on(self.pod.id()))
     }

@@ -3,12 +3,17 @@
 //! [`Set::acts`] says what comes next, and is the only place that does. [`Set::perform`] turns an act into writes, or
 //! into a wait if a gate holds it. [`Set::play`] instead takes each act to succeed, which yields the rest of the plan.
 
+mod application;
 mod checks;
 mod claims;
+mod configuration;
 mod gates;
+mod groups;
 mod member;
+mod outages;
 mod recreate;
 mod removal;
+mod retirement;
 mod rollout;
 mod scaling;
 mod spec;
@@ -16,16 +21,24 @@ mod survey;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use self::claims::Claim;
-pub(crate) use self::gates::Outage;
+use self::application::Application;
+use self::claims::{Claim, Fate};
+use self::groups::Tally;
+pub(crate) use self::groups::relate;
 use self::member::Member;
+pub(crate) use self::outages::Outage;
 use self::removal::Removal;
+use self::rollout::Turn;
+pub(crate) use self::spec::{RETENTION, roster};
 use self::spec::{Spec, Strategy};
 use self::writes::Write;
+use crate::facts::Hook;
 use crate::notice::Wait;
 use crate::object::{Object, ObjectRef, POD};
 use crate::plan::Step;
+use crate::policy::{Policy, SetPolicy};
 use crate::subject::Subject;
 use crate::work::Now;
 
@@ -45,6 +58,10 @@ pub(crate) enum Rule {
     Prepare,
     /// Remove or replace the members that are not ready, where that is due anyway.
     Repair,
+    /// Make the application whole: finish what was started in it, and join new members.
+    Mend,
+    /// Only finish or undo what was started in it.
+    Finish,
     Shrink,
     Roll,
     Await,
@@ -70,12 +87,25 @@ pub(crate) enum Act {
     /// A pod that is no longer a member.
     SeeOff(u32),
     AwaitMembers,
+    /// A hook, and the member that it is about.
+    Call(Hook, u32),
+    /// The claims of this member.
+    Retire(u32),
+    /// Delete the retired claim at this index.
+    Discard(usize),
 }
 
 pub(crate) struct Set {
     id: ObjectRef,
     goal: Goal,
     subject: Subject,
+    /// The application's policy, and the set's own.
+    rules: Arc<Policy>,
+    policy: Arc<SetPolicy>,
+    application: Application,
+    quorums: Vec<Tally>,
+    /// Another set of its cluster or its quorums is to have members.
+    expects_company: bool,
     /// The time, in seconds since the epoch.
     time: i64,
     now: Spec,
@@ -92,11 +122,15 @@ pub(crate) struct Set {
     claims: Vec<Claim>,
     /// Every claim that names the set as an owner, whether or not a template still makes it.
     owned_claims: Vec<Object>,
+    /// In a forecast, a member that has left behind claims which have yet to be made.
+    just_departed: Option<u32>,
 
     // Indexes, which keep each step of a forecast from looking at every member.
     /// Pods that are no longer members, and have yet to go.
     leaving: BTreeSet<u32>,
     outdated: BTreeSet<u32>,
+    /// Those of them that stay, in the order of the roll.
+    turns: BTreeSet<Turn>,
     /// Outdated and not ready.
     sick: BTreeSet<u32>,
     /// Outdated in a way that the controller would act on.
@@ -118,13 +152,22 @@ impl Set {
                 if !growths.is_empty() {
                     return growths;
                 }
-                self.write.as_ref().map(|_| Act::Write).or_else(|| self.hold()).or_else(|| self.scale_up())
+                // Members that are added one by one wait for a healthy cluster, so they come after the repairs.
+                let scale_up = || self.scale_up().filter(|_| !self.grows_by_one());
+                (self.discard().or(self.write.as_ref().map(|_| Act::Write))).or_else(|| self.hold()).or_else(scale_up)
             }
-            Rule::Repair => unsynced.or_else(|| self.drop_sick_member()).or_else(|| self.repair()),
+            Rule::Repair => unsynced.or_else(|| match self.drop_sick_member() {
+                // A drain needs the rest of the cluster.
+                Some(call @ Act::Call(..)) => self.repair().or(Some(call)),
+                other => other.or_else(|| self.repair()),
+            }),
+            Rule::Mend => self.mend(),
+            Rule::Finish => self.finish(),
+            Rule::Shrink if self.shrinks_last() => self.scale_down().or_else(|| self.restore()),
             Rule::Shrink => self.scale_down(),
             // A set that waits for a new claim template can be scaled only once its pods have that.
-            Rule::Roll => (unsynced.or_else(|| self.scale_up()))
-                .or_else(|| self.scale_down())
+            Rule::Roll => (unsynced.or_else(|| self.mend()))
+                .or_else(|| self.scale_down().filter(|_| !self.shrinks_last()))
                 .or_else(|| self.bounce())
                 .or_else(|| self.restore()),
             Rule::Await => {
@@ -148,6 +191,9 @@ impl Set {
             Act::Bounce(ordinal) => Some(self.describe_bounce(ordinal)),
             Act::KeepClaims | Act::DeleteClaim(_) | Act::Delete => self.describe_removal(act),
             Act::SeeOff(ordinal) => self.describe_departure(ordinal),
+            Act::Call(hook, ordinal) => self.describe_call(hook, ordinal),
+            Act::Retire(ordinal) => Some(self.describe_retirement(ordinal)),
+            Act::Discard(claim) => Some(self.describe_discard(claim)),
             Act::AwaitController | Act::AwaitMembers => None,
         }
     }
@@ -157,6 +203,7 @@ impl Set {
         let Some(live) = &self.subject.live else {
             return match (act, &self.subject.terminating) {
                 (Act::Grow(claim), _) => self.grow(claim),
+                (Act::Discard(claim), _) => self.discard_claim(claim),
                 (_, Some(terminating)) => Now::wait(terminating.clone()),
                 _ => self.create(),
             };
@@ -172,7 +219,10 @@ impl Set {
             Act::KeepClaims | Act::DeleteClaim(_) | Act::Delete => self.perform_removal(live, act),
             Act::AwaitController => Now::wait(Wait::ControllerBehind.on(&self.id)),
             Act::SeeOff(ordinal) => self.see_off(ordinal, outages),
-            Act::AwaitMembers => Now::Wait(gates::notices(&self.outages())),
+            Act::AwaitMembers => Now::Wait(self.unsettled()),
+            Act::Call(hook, ordinal) => self.perform_call(hook, ordinal, outages),
+            Act::Retire(ordinal) => self.retire_claims(ordinal),
+            Act::Discard(claim) => self.discard_claim(claim),
         }
     }
 
@@ -194,11 +244,8 @@ impl Set {
             Act::Write => self.assume_written(),
             Act::Hold => self.now.strategy = self.holding_strategy(),
             Act::Restore => self.now.strategy = self.wanted.strategy,
-            Act::ScaleUp => (self.now.strategy, self.now.members) = (self.widened_strategy(), self.widened()),
-            Act::ScaleDown(ordinal) => {
-                self.now.members = self.narrowed(ordinal);
-                self.forget(ordinal);
-            }
+            Act::ScaleUp => self.assume_scaled_up(),
+            Act::ScaleDown(ordinal) => self.assume_scaled_down(ordinal),
             Act::Bounce(ordinal) => {
                 self.now.strategy = self.released(ordinal).unwrap_or(self.now.strategy);
                 self.forget(ordinal);
@@ -207,10 +254,18 @@ impl Set {
             Act::AwaitController => self.is_synced = true,
             Act::SeeOff(ordinal) => drop(self.leaving.remove(&ordinal)),
             Act::AwaitMembers => self.is_settled = true,
+            Act::Call(hook, ordinal) => self.assume_called(hook, ordinal),
+            Act::Retire(ordinal) => self.assume_fate(ordinal, Fate::Retired),
+            Act::Discard(claim) => self.claims[claim].fate = Fate::Going,
         }
     }
 
+    pub fn id(&self) -> &ObjectRef {
+        &self.id
+    }
+
     fn forget(&mut self, ordinal: u32) {
+        self.turns.remove(&self.turn(ordinal));
         for index in [&mut self.outdated, &mut self.sick, &mut self.old_revision, &mut self.lacking_claims] {
             index.remove(&ordinal);
         }

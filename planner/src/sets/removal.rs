@@ -12,6 +12,7 @@ use crate::notice::Wait;
 use crate::object::Object;
 use crate::objects::prune;
 use crate::plan::{Action, Step};
+use crate::policy::WhenDeleted;
 use crate::request::Request;
 use crate::work::{Now, Work};
 
@@ -45,7 +46,9 @@ impl Set {
     pub(super) fn plan_removal(&mut self, cx: &mut Context<'_>) {
         let Goal::Remove = self.goal else { return };
         let (is_destroy, deletes_claims) = match cx.desired.aim {
-            Aim::Destroy { delete_claims } => (true, delete_claims),
+            Aim::Destroy { delete_claims } => {
+                (true, delete_claims || self.policy.claims.when_deleted == Some(WhenDeleted::Delete))
+            }
             _ => (false, false),
         };
         // An interrupted recreate may have switched the retention policy, which is put back first.

@@ -1,7 +1,10 @@
 //! Replacing outdated pods, in our own order.
 
-use super::gates::{self, Outage};
+use std::cmp::Reverse;
+
+use super::gates;
 use super::member::{Health, Member, REVISION_LABEL};
+use super::outages::{Outage, notices};
 use super::spec::Strategy;
 use super::{Act, Goal, Set};
 use crate::notice::Wait;
@@ -10,7 +13,33 @@ use crate::plan::{Action, Step};
 use crate::request::Request;
 use crate::work::{Now, Work};
 
+/// A member's place in a roll: followers before leaders, zone by zone, and from the highest ordinal down.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Turn {
+    is_leader: bool,
+    zone: Option<String>,
+    ordinal: Reverse<u32>,
+}
+
 impl Set {
+    pub(super) fn turn(&self, ordinal: u32) -> Turn {
+        // A partition allows only one order.
+        let member = self.members.get(&ordinal).filter(|_| !self.is_partitioned());
+        let (is_leader, zone) = member.map(|member| (member.is_leader, member.zone.clone())).unwrap_or_default();
+        Turn { is_leader, zone, ordinal: Reverse(ordinal) }
+    }
+
+    /// A member that is to leave is spared, unless it is in the way.
+    pub(super) fn is_due_a_restart(&self, ordinal: u32) -> bool {
+        self.turns.contains(&self.turn(ordinal))
+            || self.sick.contains(&ordinal)
+            || self.lacking_claims.contains(&ordinal)
+    }
+
+    pub fn has_outdated_leader(&self) -> bool {
+        self.turns.last().is_some_and(|turn| turn.is_leader)
+    }
+
     /// Whether the controller is free to replace pods that we have not released to it.
     pub(super) fn hold(&self) -> Option<Act> {
         let is_loose = match (self.is_partitioned(), self.now.strategy) {
@@ -25,21 +54,23 @@ impl Set {
     pub(super) fn repair(&self) -> Option<Act> {
         let ordinal = match self.lacking_claims.first() {
             Some(lowest) => self.sick.range(..=lowest).next(),
+            None if self.shrinks_last() => self.sick.first(),
             None if self.now.ordered && !self.wanted.members.is_empty() => {
                 self.sick.range(..self.wanted.members.end).next()
             }
             None => self.sick.range(self.wanted.members.clone()).next(),
         };
-        ordinal.copied().map(Act::Bounce)
+        ordinal.map(|ordinal| self.after_handover(*ordinal, Act::Bounce(*ordinal)))
     }
 
     pub(super) fn bounce(&self) -> Option<Act> {
-        let staying = || self.outdated.range(self.wanted.members.clone()).next_back();
-        self.lacking_claims.first().or_else(staying).copied().map(Act::Bounce)
+        let ordinal = *self.lacking_claims.first().or(self.turns.first().map(|turn| &turn.ordinal.0))?;
+        Some(self.after_handover(ordinal, Act::Bounce(ordinal)))
     }
 
     pub(super) fn restore(&self) -> Option<Act> {
-        (matches!(self.goal, Goal::Match(_)) && self.now.strategy != self.wanted.strategy).then_some(Act::Restore)
+        let is_due = matches!(self.goal, Goal::Match(_)) && self.now.strategy != self.wanted.strategy;
+        (is_due && self.next_to_leave().is_none()).then_some(Act::Restore)
     }
 
     /// The partition that releases this pod and no other outdated one, if that is how it has to be replaced.
@@ -61,7 +92,10 @@ impl Set {
         let cause = member.and_then(|member| member.stale).map_or("outdated", |stale| stale.reason());
         let turn = match self.now.replicas() {
             _ if self.sick.contains(&ordinal) => "not ready, so it goes first".into(),
-            1 => "the only member".into(),
+            _ if self.cluster().is_some() && !self.is_lone() => "each once the cluster is healthy".into(),
+            1 if self.quorums.is_empty() || self.is_lone() => "the only member".into(),
+            1 => "once the rest of its quorum is ready".into(),
+            _ if self.budget() > 1 => format!("up to {} down at once", self.budget()),
             count => format!("each once all {count} are ready"),
         };
         Step::new(Action::Bounce, self.pod_id(ordinal), format!("{cause}; {turn}"))
@@ -71,7 +105,7 @@ impl Set {
         let behind = || Now::wait(Wait::ControllerBehind.on(&self.id));
         let Some(member) = self.members.get(&ordinal) else { return behind() };
         if self.is_released(ordinal) && member.health.is_ready() {
-            return Now::Wait(gates::notices(&self.outages()));
+            return Now::Wait(notices(&self.outages()));
         }
         if let Some(waits) = self.gate(gates::BOUNCE, ordinal, outages) {
             return Now::Wait(waits);
@@ -112,7 +146,7 @@ impl Set {
         let holds_more =
             self.wanted.strategy == Strategy::OnDelete || self.wanted.first_released() > self.now.first_released();
         if !self.is_settled && !holds_more {
-            return Now::Wait(gates::notices(&self.outages()));
+            return Now::Wait(self.unsettled());
         }
         self.apply("strategy restored", live, self.now.members.clone(), self.wanted.strategy)
     }

@@ -4,12 +4,19 @@ use std::ops::Range;
 
 use serde_json::json;
 
-use super::gates::{self, Outage};
+use super::application::Application;
+use super::claims::Fate;
+use super::gates;
 use super::member::Health;
+use super::outages::{Outage, notices};
 use super::spec::Strategy;
 use super::{Act, Goal, Set};
+use crate::facts::Hook;
+use crate::json::Json;
 use crate::object::Object;
 use crate::plan::{Action, Step};
+use crate::policy::Waiver;
+use crate::record::Owed;
 use crate::request::Request;
 use crate::work::{Now, Work};
 
@@ -20,8 +27,25 @@ impl Set {
         match () {
             () if now.is_empty() => wanted.clone(),
             () if wanted.is_empty() => now.clone(),
+            () if self.grows_by_one() && now.end < wanted.end => now.start..now.end + 1,
+            () if self.grows_by_one() && now.start > wanted.start => now.start - 1..now.end,
             () => now.start.min(wanted.start)..now.end.max(wanted.end),
         }
+    }
+
+    pub(super) fn grows_by_one(&self) -> bool {
+        self.application.protocol.grows_by_one && !self.now.members.is_empty()
+    }
+
+    /// The members that the next scale-up adds to the application. One whose data is still good has never left it.
+    fn newcomers(&self) -> Vec<u32> {
+        let has_data = |ordinal: u32| self.claims_kept_for(ordinal).next().is_some();
+        let is_returning = |ordinal: u32| self.application.protocol.drain_is_final && has_data(ordinal);
+        self.widened().filter(|ordinal| !self.now.members.contains(ordinal) && !is_returning(*ordinal)).collect()
+    }
+
+    pub(super) fn is_at_an_end(&self, ordinal: u32) -> bool {
+        ordinal == self.now.members.start || ordinal + 1 == self.now.members.end
     }
 
     /// A partition that was raised to hold a roll must not reach the new members, or they would start outdated.
@@ -40,26 +64,40 @@ impl Set {
     }
 
     pub(super) fn scale_up(&self) -> Option<Act> {
-        (self.widened() != self.now.members && !self.is_wedged()).then_some(Act::ScaleUp)
+        let is_due = matches!(self.goal, Goal::Match(_)) && self.widened() != self.now.members && !self.is_wedged();
+        // A lone member may be set up to stay alone, and then no other could turn ready before its restart.
+        let is_early =
+            || self.owed_act().is_some() || (self.is_lone() && !self.expects_company && !self.outdated.is_empty());
+        (is_due && !is_early()).then(|| self.discard().unwrap_or(Act::ScaleUp))
     }
 
     pub(super) fn scale_down(&self) -> Option<Act> {
-        let now = &self.now.members;
-        if let Some(ordinal) = self.leaving.last() {
-            return Some(Act::SeeOff(*ordinal));
+        let seeing_off = self.leaving.last().copied().map(Act::SeeOff);
+        seeing_off.or_else(|| self.aftermath()).or_else(|| self.next_to_leave().map(|ordinal| self.departure(ordinal)))
+    }
+
+    fn departure(&self, ordinal: u32) -> Act {
+        let Application { protocol, drained, .. } = &self.application;
+        match Act::Call(Hook::Drain, ordinal) {
+            _ if !protocol.has(Hook::Drain) => self.after_handover(ordinal, Act::ScaleDown(ordinal)),
+            _ if drained.contains(&ordinal) => Act::ScaleDown(ordinal),
+            drain if protocol.drain_hands_over => drain,
+            drain => self.after_handover(ordinal, drain),
         }
+    }
+
+    pub(super) fn next_to_leave(&self) -> Option<u32> {
+        let now = &self.now.members;
         if now.is_empty() || (self.is_wedged() && !matches!(self.goal, Goal::Remove)) {
             return None;
         }
-        [now.end - 1, now.start].into_iter().find(|ordinal| !self.wanted.members.contains(ordinal)).map(Act::ScaleDown)
+        [now.end - 1, now.start].into_iter().find(|ordinal| !self.wanted.members.contains(ordinal))
     }
 
     /// A member that is out and is to go anyway goes before any repair, as it counts against a PodDisruptionBudget.
     pub(super) fn drop_sick_member(&self) -> Option<Act> {
-        self.scale_down().filter(|act| {
-            let (Act::ScaleDown(ordinal) | Act::SeeOff(ordinal)) = act else { return false };
-            self.members.get(ordinal).is_none_or(|member| !member.health.is_ready())
-        })
+        let ordinal = self.leaving.last().copied().or_else(|| self.next_to_leave())?;
+        self.scale_down().filter(|_| self.members.get(&ordinal).is_none_or(|member| !member.health.is_ready()))
     }
 
     pub(super) fn describe_scale_up(&self) -> Step {
@@ -67,7 +105,46 @@ impl Set {
         Step { unverified: !self.is_verified, ..Step::new(Action::ScaleUp, self.id.clone(), reason) }
     }
 
+    pub(super) fn assume_scaled_up(&mut self) {
+        let joining =
+            if self.now.members.is_empty() || self.application.is_unformed { Vec::new() } else { self.newcomers() };
+        (self.now.strategy, self.now.members) = (self.widened_strategy(), self.widened());
+        let Application { protocol, owed, unjoined, .. } = &mut self.application;
+        unjoined.extend(joining.into_iter().filter(|_| protocol.has(Hook::Join)));
+        owed.departures.retain(|ordinal| !self.wanted.members.contains(ordinal));
+    }
+
+    pub(super) fn assume_scaled_down(&mut self, ordinal: u32) {
+        self.now.members = self.narrowed(ordinal);
+        self.forget(ordinal);
+        let debt = self.debt_of_departure(ordinal);
+        self.application.owed.add(&debt);
+        self.application.owed.resumptions.remove(&ordinal);
+        self.application.unjoined.remove(&ordinal);
+        let lacks =
+            |name: &String| !self.claims.iter().any(|claim| claim.ordinal == ordinal && claim.template == *name);
+        self.just_departed = self.now.templates.iter().any(|template| lacks(&template.name)).then_some(ordinal);
+        if self.policy.retires_claims() && self.now.deletes_claims_with_member && !matches!(self.goal, Goal::Remove) {
+            self.assume_fate(ordinal, Fate::Going);
+        }
+    }
+
+    fn debt_of_departure(&self, ordinal: u32) -> Owed {
+        Owed {
+            departures: self.application.tracks_departures.then_some(ordinal).into_iter().collect(),
+            ..Owed::default()
+        }
+    }
+
     pub(super) fn perform_scale_up(&self, live: &Object) -> Now {
+        if self.grows_by_one() && !self.newcomers().is_empty() && !self.rules.waives(Waiver::ClusterHealthy) {
+            let rule = Waiver::ClusterHealthy.name();
+            let staying = Vec::from_iter(self.outages().into_iter().filter(|outage| outage.is_staying));
+            let waits = Vec::from_iter(notices(&staying).into_iter().chain(self.ill_health()).map(|it| it.under(rule)));
+            if !waits.is_empty() {
+                return Now::Wait(waits);
+            }
+        }
         self.apply(format!("scaled to {}", self.widened().len()), live, self.widened(), self.widened_strategy())
     }
 
@@ -76,9 +153,13 @@ impl Set {
         let claims = match () {
             () if self.now.templates.is_empty() || matches!(self.goal, Goal::Remove) => "",
             () if deletes => "; whenScaled deletes their claims",
+            () if self.application.tracks_departures && self.policy.retires_claims() => "; their claims are retired",
             () => "; their claims are kept",
         };
-        let reason = format!("down to {}, one at a time{claims}", self.wanted.replicas());
+        let reason = match self.is_expelled(ordinal) {
+            true => format!("drained for good, so it has to leave before it can come back{claims}"),
+            false => format!("down to {}, one at a time{claims}", self.wanted.replicas()),
+        };
         let templates = self.now.templates.iter().filter(|_| deletes);
         Step {
             member: Some(self.pod_name(ordinal)),
@@ -97,9 +178,14 @@ impl Set {
         let summary = format!("scaled to {}, removing {}", members.len(), self.pod_name(ordinal));
         let work = match self.goal {
             Goal::Match(_) => Work::apply(summary, live, self.body(members, self.now.strategy)),
-            _ => Work::new(summary, [Request::patch(live, json!({"spec": {"replicas": members.len()}}))]),
+            _ => {
+                let ordinals = (members.start != self.now.members.start).then(|| json!({"start": members.start}));
+                let mut patch = json!({"spec": {"replicas": members.len()}});
+                patch.put(&["spec", "ordinals"], ordinals);
+                Work::new(summary, [Request::patch(live, patch)])
+            }
         };
-        Now::Send(work.disruptive())
+        Now::Send(work.disruptive().owing(&self.id, self.debt_of_departure(ordinal)))
     }
 
     /// The rest of a scale-down that has been written. `None` once its pod is shutting down.
@@ -120,7 +206,7 @@ impl Set {
             .members
             .get(&ordinal)
             .filter(|member| is_stuck && self.is_synced && member.health != Health::Terminating);
-        let Some(member) = lingering else { return Now::Wait(gates::notices(&own)) };
+        let Some(member) = lingering else { return Now::Wait(notices(&own)) };
         let gates = if self.removal.is_ungated { &[] } else { gates::DEPARTURE };
         match self.gate(gates, ordinal, outages) {
             Some(waits) => Now::Wait(waits),

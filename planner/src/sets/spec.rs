@@ -4,13 +4,16 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
+use crate::facts::Address;
 use crate::json::Json;
+use crate::object::{Object, ObjectRef, POD};
+use crate::observed::Observed;
 use crate::record::Shape;
 use crate::volumes::Volume;
 
 /// Kubernetes' own limit on the pods of a cluster.
 pub(super) const MOST_MEMBERS: u32 = 150_000;
-pub(super) const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
+pub(crate) const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Strategy {
@@ -84,8 +87,28 @@ impl Spec {
         self.members.start + self.strategy.partition()
     }
 
+    pub fn address(&self, set: &ObjectRef, ordinal: u32, pod: Option<&Object>) -> Address {
+        let name = format!("{}-{ordinal}", set.name);
+        let host = format!("{name}.{}.{}.svc", self.service_name, set.namespace);
+        Address { name, ordinal, host, ip: pod.and_then(|pod| pod.status()["podIP"].as_str()).map(String::from) }
+    }
+
     pub fn shape(&self) -> Shape {
         let claim_templates = self.templates.iter().map(|template| template.name.clone()).collect();
         Shape { service_name: self.service_name.clone(), claim_templates }
     }
+}
+
+/// The members that a set's manifest asks for. Only a pod that the live set owns lends its address.
+pub(crate) fn roster(manifest: &Object, live: Option<&Object>, observed: &Observed) -> Vec<Address> {
+    let (id, mut json) = (manifest.id(), manifest.json().clone());
+    if let Some(live) = live.filter(|_| json["spec"]["replicas"].is_null()) {
+        json.put(&["spec", "replicas"], live.spec()["replicas"].clone());
+    }
+    let spec = Spec::parse(&json);
+    let address = |ordinal: u32| {
+        let pod = observed.get(&ObjectRef::of(POD, &id.namespace, format!("{}-{ordinal}", id.name)));
+        spec.address(id, ordinal, pod.filter(|pod| live.is_some_and(|set| pod.is_owned_by(set))))
+    };
+    spec.members.clone().map(address).collect()
 }

@@ -2,17 +2,20 @@
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::application::Application;
 use super::member::{Health, Member, REVISION_LABEL, Staleness};
 use super::spec::Spec;
 use super::{Goal, Set};
 use crate::compare::{Ownership, Place, canonical};
 use crate::context::Context;
 use crate::desired::Aim;
+use crate::facts::Hook;
 use crate::json::Json;
-use crate::object::{CLAIM, Object, ObjectRef, POD, REVISION, content, selects};
+use crate::object::{CLAIM, NODE, Object, ObjectRef, POD, REVISION, content, selects};
 use crate::objects::Pending;
 use crate::record::{Inherited, Notes, Shape};
 use crate::request::Query;
@@ -46,6 +49,11 @@ impl Set {
             is_synced: subject.live.as_ref().is_some_and(Object::is_synced),
             goal,
             subject,
+            rules: cx.desired.policy.clone(),
+            policy: Arc::new(cx.desired.policy.set(&id.name).cloned().unwrap_or_default()),
+            application: Application::default(),
+            quorums: Vec::new(),
+            expects_company: false,
             time: cx.observed.now,
             now,
             wanted,
@@ -57,15 +65,16 @@ impl Set {
             members: BTreeMap::new(),
             claims: Vec::new(),
             owned_claims: Vec::new(),
+            just_departed: None,
             leaving: BTreeSet::new(),
             outdated: BTreeSet::new(),
+            turns: BTreeSet::new(),
             sick: BTreeSet::new(),
             old_revision: BTreeSet::new(),
             lacking_claims: BTreeSet::new(),
             growing: BTreeSet::new(),
         };
-        let member =
-            |pod: Object| Member { health: Health::of(&pod, set.now.min_ready_seconds, set.time), pod, stale: None };
+        let member = |pod: Object| Member::new(pod.clone(), Health::of(&pod, set.now.min_ready_seconds, set.time));
         set.members = pods.into_iter().map(|(ordinal, pod)| (ordinal, member(pod))).collect();
         set.find_claims(cx);
         if set.check_spec(&outcome, cx) {
@@ -78,9 +87,36 @@ impl Set {
                 cx.observed.named(CLAIM, &id.namespace, "").filter(|c| c.is_owned_by(&base)).cloned().collect();
         }
         set.plan_removal(cx);
-        set.check_disruption(cx);
-        set.is_settled = set.outages().is_empty();
         set
+    }
+
+    /// The part that has to wait until the set's cluster and quorums are known.
+    pub(super) fn finish_survey(&mut self, cx: &mut Context<'_>) {
+        let Application { answer, protocol, .. } = &self.application;
+        // When all go there is nowhere to drain to, and they may all come back.
+        let others_stay = answer.is_some() || (self.policy.adapter.is_none() && !self.wanted.members.is_empty());
+        self.application.tracks_departures =
+            others_stay && (protocol.has(Hook::Drain) || protocol.has(Hook::Forget) || self.policy.retires_claims());
+        self.settle_debts(cx);
+        self.sick = &self.sick - &self.sick.iter().copied().filter(|ordinal| self.is_expelled(*ordinal)).collect();
+        self.find_zones(cx);
+        self.turns = self.outdated.range(self.wanted.members.clone()).map(|ordinal| self.turn(*ordinal)).collect();
+        self.check_departures(cx);
+        self.check_reuse(cx);
+        self.check_disruption(cx);
+        self.is_settled = self.unsettled().is_empty();
+    }
+
+    fn find_zones(&mut self, cx: &mut Context<'_>) {
+        let Some(label) = self.rules.budget.zone_label.as_deref().filter(|_| !self.outdated.is_empty()) else { return };
+        for member in self.members.values_mut() {
+            let of_node = || {
+                let node = ObjectRef::of(NODE, "", member.pod.spec()["nodeName"].as_str()?);
+                cx.want(Query::one(&node).optional());
+                cx.observed.get(&node)?.label(label)
+            };
+            member.zone = member.pod.label(label).or_else(of_node).map(String::from);
+        }
     }
 
     pub fn report(&self, pending: &mut Pending) {
@@ -98,7 +134,9 @@ impl Set {
     }
 
     pub fn will_disrupt(&self) -> bool {
-        !self.outdated.is_empty() || self.now.members.clone().any(|ordinal| !self.wanted.members.contains(&ordinal))
+        let shrinks = self.now.members.clone().any(|ordinal| !self.wanted.members.contains(&ordinal));
+        let needs_its_cluster = self.cluster().is_some() && self.exists() && self.mend().is_some();
+        !self.outdated.is_empty() || shrinks || needs_its_cluster
     }
 
     /// Judges each pod against the set as it will be written, and brings the record's notes on pods up to date.
@@ -110,8 +148,10 @@ impl Set {
                 .restart
                 .extend(self.members.values().map(|m| m.pod.uid().to_owned()).filter(|uid| pods.contains(uid)));
         }
+        let is_reconfigured = self.follow_configuration(&mut notes, cx);
         let present: BTreeSet<&str> = self.members.values().map(|member| member.pod.uid()).collect();
         notes.restart.retain(|uid| present.contains(&**uid));
+        notes.misconfigured.retain(|uid| present.contains(&**uid));
         let resizing = self.pods_holding_up_growth(&mut notes);
         let (own_shape, wanted_shape) = (self.now.shape(), self.wanted.shape());
         let mut inherited: BTreeMap<Shape, BTreeSet<String>> = BTreeMap::new();
@@ -130,6 +170,7 @@ impl Set {
                 (old_revision.contains(ordinal), Staleness::Revision),
                 (*shape != wanted_shape, Staleness::Shape),
                 (notes.restart.contains(uid), Staleness::Requested),
+                (is_reconfigured || notes.misconfigured.contains(uid), Staleness::Configuration),
                 (resizing.contains(ordinal), Staleness::Resize),
             ];
             let cause = causes.into_iter().find(|(holds, _)| *holds).map(|(_, cause)| cause);

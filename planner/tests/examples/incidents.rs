@@ -135,7 +135,10 @@ fn a_set_that_lingers_in_deletion_is_waited_for() {
     cluster.0.send(&Request::delete(&live, "Foreground")).unwrap();
     let (_, pass) = cluster.observe(&desired(&[&set("web").with(SIZE, "1024Mi")]));
     assert!(pass.only_waits());
-    assert_eq!(pass.waiting_on[0].to_string(), "StatefulSet/web: being deleted: held by foregroundDeletion");
+    assert_eq!(
+        pass.waiting_on[0].to_string(),
+        "StatefulSet/web: being deleted: held by foregroundDeletion [terminating]"
+    );
 }
 
 /// kubernetes#67250

@@ -1,5 +1,6 @@
 //! The planner's rules by example, on the model.
 
+mod adapters;
 mod diffs;
 mod fuzz;
 mod incidents;
@@ -7,11 +8,16 @@ mod input;
 #[path = "../support/manifests.rs"]
 mod manifests;
 mod order;
+mod policy;
+mod policy_input;
+mod quorums;
 mod sets;
 
 use serde_json::Value;
 use stsplan_planner::model::{Fault, Outcome, Trial, World};
-use stsplan_planner::{Desired, Manifests, Next, Object, Observed, Pass, Placement, Plan, Query, next, plan};
+use stsplan_planner::{
+    Desired, Manifests, Next, Object, ObjectRef, Observed, Pass, Placement, Plan, Query, next, plan,
+};
 
 fn desired(objects: &[&Value]) -> Desired {
     let mut manifests = Manifests::default();
@@ -53,7 +59,8 @@ impl Cluster {
         loop {
             match next(desired, &observed) {
                 Next::Act(pass) => return (observed, pass),
-                Next::Ask { queries, dry_runs } => {
+                Next::Ask { queries, dry_runs, probes } => {
+                    probes.iter().for_each(|probe| observed.answer_probe(probe, self.0.facts(probe)));
                     queries.into_iter().for_each(|query| observed.answer(query.clone(), self.0.list(&query)));
                     dry_runs
                         .into_iter()
@@ -87,8 +94,38 @@ impl Cluster {
         self.plan(objects).warnings.iter().map(|warning| warning.code).collect()
     }
 
+    /// What an apply that gets stuck is waiting for, and the pods that it took down.
+    #[track_caller]
+    fn stall(&mut self, objects: &[&Value]) -> (String, Vec<String>) {
+        match self.try_apply(objects, &[]) {
+            (Outcome::Stalled(waits), down) => {
+                (Vec::from_iter(waits.into_iter().map(|(_, text)| text)).join("; "), down)
+            }
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn fail(&mut self, pod: &str) {
+        self.0.fail_pod(&ObjectRef::new("v1", "Pod", "default", pod));
+    }
+
+    /// Sends the writes of one pass, and lets nothing else move. Returns its steps.
+    fn pass(&mut self, desired: &Desired) -> Vec<String> {
+        let (_, pass) = self.observe(desired);
+        let requests = pass.record.iter().chain(pass.operations.iter().flat_map(|operation| &operation.requests));
+        requests.fold(Value::Null, |reply, request| self.0.send(&request.clone().following(&reply)).unwrap());
+        pass.operations.iter().filter_map(|it| it.call.as_ref()).for_each(|call| drop(self.0.call(call)));
+        pass.operations.iter().map(|operation| operation.step.to_string()).collect()
+    }
+
     fn all(&self, kind: &str) -> Vec<Object> {
-        self.0.list(&Query::all(if kind == "StatefulSet" { "apps/v1" } else { "v1" }, kind, "default"))
+        let api_version = match kind {
+            "StatefulSet" | "Deployment" => "apps/v1",
+            "Job" => "batch/v1",
+            "Database" => "model.stsplan.dev/v1",
+            _ => "v1",
+        };
+        self.0.list(&Query::all(api_version, kind, "default"))
     }
 
     fn each(&self, kind: &str, pointer: &str) -> Vec<Value> {

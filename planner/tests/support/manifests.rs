@@ -98,3 +98,43 @@ pub fn budget(name: &str, most_unavailable: u32) -> Value {
 pub fn stream(objects: &[&Value]) -> String {
     objects.iter().map(|object| format!("{object}\n")).collect()
 }
+
+/// The objects of an example in `fixtures/`.
+#[derive(Clone)]
+pub struct Example(pub Vec<Value>);
+
+impl Example {
+    pub fn read(name: &str) -> Self {
+        let path = format!("{}/../fixtures/{name}/app.yaml", env!("CARGO_MANIFEST_DIR"));
+        Self(serde_saphyr::from_multiple(&std::fs::read_to_string(path).unwrap()).unwrap())
+    }
+
+    /// Edits each object whose `Kind/name` starts with `which`.
+    pub fn with(&self, which: &str, pointer: &str, value: impl Into<Value>) -> Self {
+        let value = value.into();
+        let edit = |it: &Value| if is_named(it, which) { it.with(pointer, value.clone()) } else { it.clone() };
+        assert!(self.0.iter().any(|object| is_named(object, which)), "no {which}");
+        Self(self.0.iter().map(edit).collect())
+    }
+
+    pub fn without(&self, which: &str) -> Self {
+        Self(self.0.iter().filter(|object| !is_named(object, which)).cloned().collect())
+    }
+
+    pub fn and(&self, object: Value) -> Self {
+        Self([&self.0[..], &[object]].concat())
+    }
+
+    pub fn objects(&self) -> Vec<&Value> {
+        self.0.iter().collect()
+    }
+}
+
+fn is_named(object: &Value, which: &str) -> bool {
+    format!("{}/{}", object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap()).starts_with(which)
+}
+
+/// A StatefulApp named `web`.
+pub fn policy(spec: Value) -> Value {
+    object("stsplan.dev/v1alpha1", "StatefulApp", "web").with("/spec", spec)
+}

@@ -33,6 +33,44 @@ pub struct AppSpec {
     pub sets: Vec<SetSpec>,
     /// The contents of a ConfigMap, and of an immutable Secret from 2 up.
     pub config: Option<u8>,
+    pub policy: Option<PolicySpec>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PolicySpec {
+    pub adapter: Option<&'static str>,
+    pub is_one_cluster: bool,
+    /// The minimum size of a quorum of all sets.
+    pub quorum: Option<u32>,
+    pub budget: u32,
+    /// Each set is a zone.
+    pub has_zones: bool,
+    pub restarts_for_config: bool,
+    pub retires_claims: bool,
+    pub discards_claims: bool,
+    pub is_ordered: bool,
+}
+
+#[allow(dead_code, reason = "the lab has no application for these")]
+pub fn policy() -> impl Strategy<Value = PolicySpec> {
+    let adapters = proptest::sample::select(&["redis-cluster", "redis-sentinel", "etcd", "opensearch", "redpanda"][..]);
+    let quorum = proptest::option::weighted(0.4, 1..4u32);
+    let budget = prop_oneof![2 => Just(1), 1 => 2..4u32];
+    let flags = (any::<bool>(), sometimes(0.3), sometimes(0.4), sometimes(0.2), sometimes(0.8), sometimes(0.2));
+    (proptest::option::weighted(0.7, adapters), quorum, budget, flags).prop_map(|(adapter, quorum, budget, flags)| {
+        let (is_one_cluster, has_zones, restarts_for_config, retires_claims, discards_claims, is_ordered) = flags;
+        PolicySpec {
+            adapter,
+            is_one_cluster,
+            quorum,
+            budget,
+            has_zones,
+            restarts_for_config,
+            retires_claims,
+            discards_claims,
+            is_ordered,
+        }
+    })
 }
 
 /// One edit to the manifests. The first number picks a set.
@@ -103,8 +141,9 @@ fn set(name: &'static str) -> impl Strategy<Value = SetSpec> {
 
 /// The second set's name is also that of a pod of the first.
 pub fn app() -> impl Strategy<Value = AppSpec> {
-    (set("db"), proptest::option::weighted(0.3, set("db-1")), proptest::option::weighted(0.25, 0..4u8))
-        .prop_map(|(first, second, config)| AppSpec { sets: [first].into_iter().chain(second).collect(), config })
+    (set("db"), proptest::option::weighted(0.3, set("db-1")), proptest::option::weighted(0.25, 0..4u8)).prop_map(
+        |(first, second, config)| AppSpec { sets: [first].into_iter().chain(second).collect(), config, policy: None },
+    )
 }
 
 pub fn edit(images: &'static [&'static str]) -> impl Strategy<Value = Edit> {
@@ -138,6 +177,8 @@ impl AppSpec {
             }
             match edit {
                 Edit::Image(index, image) => set!(index).image = image,
+                // An autoscaler knows nothing of drains.
+                Edit::Replicas(_, None) if app.policy.is_some() => {}
                 Edit::Replicas(index, replicas) => set!(index).replicas = *replicas,
                 Edit::Start(index, by) => set!(index).start = set!(index).start.saturating_add_signed(*by),
                 Edit::Size(index, by) => {
@@ -170,7 +211,37 @@ impl AppSpec {
                 json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "immutable": true, "stringData": data})
             }));
         }
+        if let Some(policy) = &self.policy {
+            for set in objects.iter_mut().filter(|object| object["kind"] == "StatefulSet") {
+                set["spec"]["template"]["metadata"]["labels"]["zone"] = set["metadata"]["name"].clone();
+                set["spec"]["template"]["spec"]["volumes"] =
+                    json!([{"name": "settings", "configMap": {"name": "db", "optional": true}}]);
+            }
+            objects.push(policy.document(&self.sets));
+        }
         objects
+    }
+}
+
+impl PolicySpec {
+    fn document(&self, sets: &[SetSpec]) -> Value {
+        let own = |set: &SetSpec| {
+            let claims = json!({
+                "whenScaled": (self.retires_claims && !set.delete_when_scaled).then_some("Retire"),
+                "whenReused": self.discards_claims.then_some("Delete"),
+            });
+            let cluster = self.adapter.filter(|_| self.is_one_cluster).map(|_| "all");
+            json!({"name": set.name, "adapter": self.adapter, "cluster": cluster, "restartOnConfigChange": self.restarts_for_config, "claims": claims})
+        };
+        let names = Vec::from_iter(sets.iter().map(|set| set.name));
+        let order = json!([{"name": "StatefulSet/db", "after": ["StatefulSet/db-1"]}]);
+        let spec = json!({
+            "budget": {"maxUnavailable": self.budget, "zoneLabel": self.has_zones.then_some("zone")},
+            "quorums": self.quorum.map(|size| json!([{"name": "voters", "sets": names, "minSize": size}])),
+            "sets": Value::from_iter(sets.iter().map(own)),
+            "objects": (self.is_ordered && sets.len() > 1).then_some(order),
+        });
+        json!({"apiVersion": "stsplan.dev/v1alpha1", "kind": "StatefulApp", "metadata": {"name": "db"}, "spec": spec})
     }
 }
 

@@ -1,12 +1,15 @@
-//! Promise 2: no step takes a ready member down while another is down.
+//! Promise 2: no step takes a ready member down beyond what the policy and the application allow.
 //!
 //! A write is judged when it dooms a pod, not when a controller gets round to deleting it. A member that failed after
 //! the observation that the write rests on is not held against it, as nobody could have known. One that we took down is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Actor;
+use serde_json::Value;
+
+use super::application::Databases;
 use super::cluster::{Cluster, Name, name_of, ordinals, parent, ready_since};
+use super::{Actor, limits};
 use crate::model::Change;
 use crate::object::Object;
 
@@ -37,6 +40,8 @@ pub(super) struct Disruptions {
     recovered: BTreeMap<Name, usize>,
     /// An outsider has changed a set's spec, so its controller may do things that are not our doing.
     outsider_rolled: bool,
+    pub databases: Databases,
+    pub policy: Value,
 }
 
 impl Disruptions {
@@ -60,7 +65,7 @@ impl Disruptions {
         cluster.pods.iter().filter(|(_, pod)| ready_since(pod).is_some()).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Returns the pods that this batch of changes restarts on our behalf.
+    /// Returns the pods that this batch of changes restarts on our behalf, or a promise that it breaks, and how.
     pub fn after(
         &mut self,
         were_ready: BTreeSet<Name>,
@@ -69,7 +74,8 @@ impl Disruptions {
         cluster: &Cluster,
         manifests: &[Object],
         position: usize,
-    ) -> Result<Vec<Name>, String> {
+    ) -> Result<Vec<Name>, (usize, String)> {
+        self.databases.see(changes, position);
         let touches_set =
             changes.iter().any(|change| change.after.as_ref().is_some_and(|o| o.id().kind == "StatefulSet"));
         let alters_template = |change: &Change| match (&change.before, &change.after) {
@@ -93,7 +99,9 @@ impl Disruptions {
                 Actor::Us { observed_at } => {
                     // A write to a set can't be made conditional on a pod's still being unready.
                     let recovered_unseen = touches_set && self.recovered.get(name).is_some_and(|at| *at > observed_at);
+                    let database = self.databases.of(name, observed_at, manifests);
                     let was_ready = were_ready.contains(name)
+                        && database.as_ref().is_none_or(|database| database.is_serving(cluster))
                         && !(touches_set && (recovered_unseen || self.outages.contains_key(name)));
                     let is_obstacle = |(other, outage): &(&Name, &Outage)| {
                         // A member that the manifests drop counts only while we have its pod on its way out.
@@ -104,8 +112,15 @@ impl Disruptions {
                             && (outage.is_ours || outage.since <= observed_at)
                             && (is_leaving || is_kept(other, manifests))
                     };
-                    if let Some((other, _)) = self.outages.iter().find(is_obstacle).filter(|_| was_ready) {
-                        verdict = Err(format!("{} was taken down while {} was down", name.1, other.1));
+                    let down = Vec::from_iter(self.outages.iter().filter(is_obstacle).map(|(other, _)| other));
+                    let is_leaving = !cluster.is_member(name);
+                    let objection = limits::objection(&self.policy, name, is_leaving, &down, cluster);
+                    let database = database.filter(|_| self.policy["waive"].is_null());
+                    let objection = objection.or_else(|| database.as_ref()?.objection(cluster, is_leaving));
+                    if *doom == Doom::Surplus && database.is_some_and(|database| database.is_undrained()) {
+                        verdict = Err((1, format!("{} was removed without being drained", name.1)));
+                    } else if let Some(objection) = objection.filter(|_| was_ready) {
+                        verdict = Err((2, objection));
                     }
                     self.outages.entry(name.clone()).or_insert(Outage { since: position, is_ours: true });
                     restarted.extend((cluster.is_member(name) && is_first_time).then(|| name.clone()));
@@ -116,7 +131,7 @@ impl Disruptions {
                         && !self.outsider_rolled
                         && were_ready.contains(name) =>
                 {
-                    verdict = Err(format!("{} was deleted by the cluster, as a side effect", name.1));
+                    verdict = Err((2, format!("{} was deleted by the cluster, as a side effect", name.1)));
                 }
                 Actor::Outsider => self.doomed_from_outside.extend([uid.clone()]),
                 Actor::Cluster => {}

@@ -3,8 +3,10 @@
 //! It shares no logic with the planner. It reads raw objects with its own code, and takes plans only as claims to be
 //! held against what happened.
 
+mod application;
 mod cluster;
 mod disruption;
+mod limits;
 mod outcome;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -147,11 +149,18 @@ impl Checker {
         self.violation.get_or_insert(Violation { promise, message, position: self.history.len() });
     }
 
-    pub fn begin<'a>(&mut self, manifests: impl Iterator<Item = &'a Object>, is_pruning: bool) {
+    pub fn begin<'a>(&mut self, manifests: impl Iterator<Item = &'a Object>, policy: Value, is_pruning: bool) {
         self.manifests = manifests.cloned().collect();
         self.is_pruning = is_pruning;
         self.restarts.clear();
         self.sets_that_delete.extend(self.manifests.iter().filter(|m| deletes_claims(m.json())).map(name_of));
+        let discards = |set: &&Object| {
+            items(&policy["sets"])
+                .iter()
+                .any(|it| it["name"] == set.id().name && it["claims"]["whenReused"] == "Delete")
+        };
+        self.sets_that_delete.extend(self.manifests.iter().filter(discards).map(name_of));
+        self.disruptions.policy = policy;
         self.history.push("apply".into());
     }
 
@@ -184,9 +193,16 @@ impl Checker {
         if let Some(error) = error.filter(|error| matches!(error.code, 400 | 403 | 422)) {
             return self.broken(3, format!("the server rejected a write that was not refused: {error}"));
         }
-        // Under a refusal, only an interrupted recreate may be seen to: its object, its pods, and the record.
-        let is_recovery = plan.steps.len() <= 1 && plan.steps.iter().all(|step| step.action != Action::Bounce);
-        let is_recovered = |step: &Step| step.target == *target || target.kind == "Pod";
+        // Under a refusal, only what was interrupted may be seen to: a recreate, a handover or a member's departure.
+        let ends_departure = |step: &&Step| step.action == Action::Hook || step.member.is_some();
+        let others =
+            plan.steps.iter().filter(|step| !ends_departure(step) || self.disruptions.policy["sets"].is_null());
+        let is_recovery = others.count() <= 1 && plan.steps.iter().all(|step| step.action != Action::Bounce);
+        let is_recovered = |step: &Step| {
+            step.target == *target
+                || target.kind == "Pod"
+                || step.member.as_ref().is_some_and(|it| target.name.ends_with(it))
+        };
         let is_allowed = is_recovery && (plan.steps.iter().any(is_recovered) || target.name.starts_with("stsplan."));
         if !plan.refusals.is_empty() && !is_allowed && error.is_none() && self.is_calm {
             self.broken(3, format!("{target} was written under a refusal"));
@@ -222,7 +238,7 @@ impl Checker {
         let verdict = self.disruptions.after(before, actor, &changes, &self.cluster, &self.manifests, self.position);
         match verdict {
             Ok(taken) => taken.into_iter().for_each(|pod| self.judge_restart(pod)),
-            Err(message) => self.broken(2, message),
+            Err((promise, message)) => self.broken(promise, message),
         }
         if actor == Actor::Outsider && !changes.is_empty() {
             self.restarts.clear();
@@ -245,7 +261,7 @@ impl Checker {
         }
     }
 
-    fn judge(&mut self, actor: Actor, Change { before, after }: &Change) {
+    fn judge(&mut self, actor: Actor, change @ Change { before, after }: &Change) {
         let Some(object) = after.as_ref().or(before.as_ref()) else { return };
         let (name, kind) = (name_of(object), object.id().kind.as_str());
         let is_going = |object: &Object| !object.json()["metadata"]["deletionTimestamp"].is_null();
@@ -262,6 +278,11 @@ impl Checker {
         }
         if kind != "StatefulSet" {
             return;
+        }
+        if let Some(claim) =
+            self.disruptions.databases.revival(change, &self.cluster).filter(|_| actor != Actor::Outsider)
+        {
+            self.broken(1, format!("a member was started on claim {claim}, whose data had been put out for good"));
         }
         let manifest = self.manifests.iter().find(|m| m.id().kind == kind && name_of(m) == name);
         if actor == Actor::Outsider && !object.json()["metadata"]["annotations"]["outsider"].is_null() {
@@ -303,7 +324,11 @@ impl Checker {
         if let Some(step) = again.steps.first() {
             self.broken(6, format!("once converged, it still plans: {step}"));
         }
-        if let Some(gap) = outcome::gap(&self.manifests, &self.cluster, &self.annotated, self.is_pruning) {
+        let gap = outcome::gap(&self.manifests, &self.cluster, &self.annotated, self.is_pruning);
+        let is_checked = self.disruptions.policy["waive"].is_null();
+        if let Some(gap) =
+            gap.or_else(|| self.disruptions.databases.loose_end(&self.cluster, &self.manifests).filter(|_| is_checked))
+        {
             self.broken(4, format!("it claims to have converged, but {gap}"));
         }
         let surprise =

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::cluster::{Cluster, Name, items, name_of, ordinals, ready_since};
+use crate::facts::Hook;
 use crate::object::Object;
 use crate::plan::{Action, Plan, Step};
 
@@ -28,7 +29,12 @@ pub(super) fn leak(manifests: &[Object], plan: &Plan) -> Option<String> {
 
 /// How the steps that were run differ from those that were planned.
 pub(super) fn surprise(plan: &Plan, performed: &[Step]) -> Option<String> {
-    let is_same = |a: &Step, b: &Step| (a.action, &a.target, &a.member) == (b.action, &b.target, &b.member);
+    let is_same =
+        |a: &Step, b: &Step| (a.action, &a.target, &a.member, a.hook) == (b.action, &b.target, &b.member, b.hook);
+    // Who leads, and who is still part of the cluster, is the application's to say when the time comes.
+    let depends_on_answers = |step: &Step| {
+        matches!(step.hook, Some(Hook::Form | Hook::Handover | Hook::Resume | Hook::Join | Hook::Rebalance))
+    };
     let is_shown = |run: &Step| {
         let was_possible =
             |planned: &Step| run.action == Action::Bounce && planned.may_restart.contains(&run.target.name);
@@ -38,13 +44,15 @@ pub(super) fn surprise(plan: &Plan, performed: &[Step]) -> Option<String> {
         };
         plan.steps.iter().any(|planned| is_same(planned, run) || was_possible(planned) || ends_recreate(planned))
     };
-    if let Some(step) = performed.iter().find(|step| !is_shown(step)) {
+    if let Some(step) = performed.iter().find(|step| !is_shown(step) && !depends_on_answers(step)) {
         return Some(format!("it ran a step that it had not shown: {step}"));
     }
     let first_run = |step: &Step| performed.iter().position(|run| is_same(step, run));
     let last_run = |step: &Step| performed.iter().rposition(|run| is_same(step, run));
     plan.steps.iter().filter(|step| !step.reason.ends_with("under way")).find_map(|step| {
-        let Some(ran) = last_run(step) else { return Some(format!("it did not run a step that it had shown: {step}")) };
+        let Some(ran) = last_run(step) else {
+            return (!depends_on_answers(step)).then(|| format!("it did not run a step that it had shown: {step}"));
+        };
         let mut earlier = step.after.iter().filter_map(|id| plan.steps.get(id - 1));
         earlier.find(|earlier| first_run(earlier) > Some(ran)).map(|earlier| format!("it ran {step} before {earlier}"))
     })

@@ -1,0 +1,183 @@
+//! etcd 3.4 and later, through its HTTP gateway.
+
+use futures::FutureExt;
+use http::Method;
+use serde_json::{Value, json};
+use stsplan_planner::{Facts, Hook, HookCall, Peer, Probe};
+
+use super::http::{Reply, list, text};
+use super::{Adapter, Answer, Endpoint, Link, ask_any, ask_each, ensure, gathered, member, successors, unsupported};
+
+pub(super) struct Etcd;
+
+impl Adapter for Etcd {
+    fn facts<'a>(&'a self, link: &'a Link<'_>, probe: &'a Probe) -> Answer<'a, Facts> {
+        async { Ok(Survey::take(link, probe).await?.facts()) }.boxed()
+    }
+
+    fn run<'a>(&'a self, link: &'a Link<'_>, call: &'a HookCall) -> Answer<'a, ()> {
+        async {
+            let survey = Survey::take(link, &call.probe).await?;
+            match call.hook {
+                Hook::Join => survey.join(&call.member).await,
+                Hook::Handover => survey.hand_over(&call.member).await,
+                Hook::Drain => survey.remove(&call.member).await,
+                _ => unsupported(call),
+            }
+        }
+        .boxed()
+    }
+}
+
+/// One member that answers. The gateway writes each 64-bit id as a string.
+struct Server<'a> {
+    endpoint: Endpoint<'a>,
+    token: Option<String>,
+    status: Value,
+    /// `/health` reads through the quorum, so a member that passes has caught up.
+    health: Result<(), String>,
+}
+
+impl<'a> Server<'a> {
+    async fn open(link: &'a Link<'_>, peer: &'a Peer) -> Result<Self, String> {
+        let endpoint = link.endpoint(peer, &peer.policy.connection, 2379).await?;
+        let mut server = Self { endpoint, token: None, status: Value::Null, health: Ok(()) };
+        if let Some((user, password)) = server.endpoint.login.take() {
+            let login = json!({"name": user.as_deref().unwrap_or("root"), "password": password});
+            let reply = server.post("auth/authenticate", &login).await?;
+            if !reply.text.contains("authentication is not enabled") {
+                server.token = Some(text(&reply.json()?["token"]).into());
+            }
+        }
+        server.status = server.post("maintenance/status", &json!({})).await?.json()?;
+        let health = server.endpoint.ask(Method::GET, "/health", &Value::Null).await;
+        server.health =
+            health.and_then(|reply| ensure(reply.body["health"] == "true", || format!("/health says {}", reply.text)));
+        Ok(server)
+    }
+
+    async fn post(&self, route: &str, body: &Value) -> Result<Reply, String> {
+        self.endpoint.ask_as(self.token.as_deref(), Method::POST, &format!("/v3/{route}"), body).await
+    }
+
+    fn id(&self) -> &Value {
+        &self.status["header"]["member_id"]
+    }
+
+    fn is_leader(&self) -> bool {
+        self.id().is_string() && *self.id() == self.status["leader"]
+    }
+}
+
+struct Survey<'a> {
+    probe: &'a Probe,
+    /// In the order of the probe's members.
+    servers: Vec<Result<Server<'a>, String>>,
+    members: Vec<Value>,
+}
+
+impl<'a> Survey<'a> {
+    async fn take(link: &'a Link<'_>, probe: &'a Probe) -> Result<Self, String> {
+        let servers = ask_each(&probe.members, |peer| Server::open(link, peer)).await;
+        let mut survey = Self { probe, servers, members: Vec::new() };
+        let mut clusters = survey.servers.iter().flatten().map(|server| &server.status["header"]["cluster_id"]);
+        let first = clusters.next();
+        ensure(clusters.all(|other| Some(other) == first), || "the members belong to different clusters".into())?;
+        // Only the leader's list is sure to be the latest.
+        let mut peers = Vec::from_iter(&probe.members);
+        peers.sort_by_key(|peer| !survey.server(peer).is_ok_and(Server::is_leader));
+        let members = async |peer| {
+            let reply = survey.server(peer)?.post("cluster/member/list", &json!({})).await?.json()?;
+            Ok(list(&reply["members"], "members")?.to_vec())
+        };
+        survey.members = ask_any(peers, |peer| members(peer).boxed()).await?;
+        Ok(survey)
+    }
+
+    fn server(&self, peer: &Peer) -> Result<&Server<'a>, String> {
+        let index = self.probe.members.iter().position(|it| it.address.name == peer.address.name);
+        index.map_or(Err("it is not a member".into()), |index| self.servers[index].as_ref().map_err(String::clone))
+    }
+
+    fn leader(&self) -> Result<&Server<'a>, String> {
+        self.servers.iter().flatten().find(|server| server.is_leader()).ok_or_else(|| "there is no leader".into())
+    }
+
+    /// A member that has not started yet has no name.
+    fn listed(&self, peer: &Peer) -> Option<&Value> {
+        let is_it = |listed: &&Value| {
+            self.server(peer).is_ok_and(|server| *server.id() == listed["ID"])
+                || [&listed["name"], &listed["peerURLs"][0]].into_iter().any(|it| peer.address.answers_to(text(it)))
+        };
+        self.members.iter().find(is_it)
+    }
+
+    fn facts(&self) -> Facts {
+        let known = Vec::from_iter(self.probe.members.iter().filter_map(|peer| self.listed(peer)));
+        let stranger =
+            self.members.iter().find(|listed| !known.contains(listed)).map(|listed| {
+                format!("the member at {} is no pod of this cluster's sets", text(&listed["peerURLs"][0]))
+            });
+        let voters = self.members.iter().filter(|listed| listed["isLearner"] != true).count();
+        let said = |peer: &Peer| {
+            let (listed, server) = (self.listed(peer), self.server(peer));
+            let mut facts = member(match listed {
+                None => Some("it is not in the member list".into()),
+                Some(listed) if listed["isLearner"] == true => Some("it is still a learner".into()),
+                Some(_) => server.clone().and_then(|server| server.health.clone()).err(),
+            });
+            facts.is_leader = server.is_ok_and(Server::is_leader) && voters > 1;
+            facts.is_unjoined = listed.is_none_or(|listed| listed["isLearner"] == true);
+            facts.is_drained = listed.is_none() && self.leader().is_ok();
+            facts
+        };
+        gathered(self.probe, self.leader().err().or(stranger), self.probe.members.iter().map(said))
+    }
+
+    /// As a learner first, which has no vote: a member that never starts then costs no quorum.
+    async fn join(&self, peer: &Peer) -> Result<(), String> {
+        let Some(listed) = self.listed(peer) else {
+            let learner = json!({"peerURLs": [self.peer_url(peer)?], "isLearner": true});
+            self.leader()?.post("cluster/member/add", &learner).await?.ok()?;
+            return Err("it has been added as a learner".into());
+        };
+        if listed["isLearner"] == true {
+            self.server(peer).map_err(|why| format!("the learner has yet to start: {why}"))?;
+            self.leader()?.post("cluster/member/promote", &json!({"ID": listed["ID"]})).await?.ok()?;
+        }
+        Ok(())
+    }
+
+    /// Made like that of a member, as the scheme, the port and the domain are the manifests' choice.
+    fn peer_url(&self, peer: &Peer) -> Result<String, String> {
+        let like = |other: &Peer| {
+            let url = text(&self.listed(other)?["peerURLs"][0]);
+            let (theirs, ours) = (&other.address, &peer.address);
+            let in_service = |host: &str| Vec::from_iter(host.split('.').take(2)).join(".");
+            let names = [(in_service(&theirs.host), in_service(&ours.host)), (theirs.name.clone(), ours.name.clone())];
+            let mut names = names.into_iter().chain(theirs.ip.clone().zip(ours.ip.clone()));
+            names.find(|(old, _)| url.contains(&format!("//{old}"))).map(|(old, new)| url.replacen(&old, &new, 1))
+        };
+        self.probe
+            .members
+            .iter()
+            .find_map(like)
+            .ok_or_else(|| "no member's peer URL shows what its own would be".into())
+    }
+
+    async fn hand_over(&self, peer: &Peer) -> Result<(), String> {
+        let server = self.server(peer)?;
+        if server.is_leader() {
+            let others = successors(self.probe, peer).into_iter().filter_map(|other| self.server(other).ok());
+            let mut fit = others.filter(|other| other.health.is_ok() && other.status["isLearner"] != true);
+            let successor = fit.next().ok_or("no other member is healthy")?;
+            server.post("maintenance/transfer-leadership", &json!({"targetID": successor.id()})).await?.ok()?;
+        }
+        Ok(())
+    }
+
+    async fn remove(&self, peer: &Peer) -> Result<(), String> {
+        let Some(listed) = self.listed(peer) else { return Ok(()) };
+        self.leader()?.post("cluster/member/remove", &json!({"ID": listed["ID"]})).await?.ok_or_absent()
+    }
+}

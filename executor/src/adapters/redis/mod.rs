@@ -1,0 +1,18 @@
+//! Redis, as a cluster and under Sentinel.
+
+mod client;
+mod cluster;
+mod layout;
+mod nodes;
+mod reshape;
+mod sentinel;
+
+use std::time::Duration;
+
+pub(super) use self::cluster::RedisCluster;
+pub(super) use self::sentinel::RedisSentinel;
+
+const USUAL_PORT: u16 = 6379;
+/// How long a hook waits or works before it has the planner look again.
+const SLICE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(50);

@@ -1,0 +1,204 @@
+//! TiDB: its PD members, its TiKV stores and its SQL servers. All but the last are asked about through PD.
+
+use futures::FutureExt;
+use http::Method;
+use serde_json::{Value, json};
+use stsplan_planner::policy::Role;
+use stsplan_planner::{Facts, Hook, HookCall, MemberFacts, Peer, Probe};
+
+use super::http::{Reply, list, text};
+use super::{Adapter, Answer, Endpoint, Link, ask_any, ask_each, ensure, gathered, member, successors, unsupported};
+use crate::kube_cluster::encode;
+
+const EVICTOR: &str = "evict-leader-scheduler";
+
+pub(super) struct TiDb;
+
+impl Adapter for TiDb {
+    fn facts<'a>(&'a self, link: &'a Link<'_>, probe: &'a Probe) -> Answer<'a, Facts> {
+        async {
+            let pd = Pd::find(link, probe).await?;
+            let members = ask_each(&probe.members, |peer| pd.said(link, probe, peer)).await;
+            Ok(gathered(probe, pd.trouble().await?, members))
+        }
+        .boxed()
+    }
+
+    fn run<'a>(&'a self, link: &'a Link<'_>, call: &'a HookCall) -> Answer<'a, ()> {
+        async {
+            let pd = Pd::find(link, &call.probe).await?;
+            if call.member.policy.role == Some(Role::Pd) {
+                pd.run_on_member(call).await
+            } else {
+                pd.run_on_store(call).await
+            }
+        }
+        .boxed()
+    }
+}
+
+/// What one PD member says.
+struct Pd<'a> {
+    endpoint: Endpoint<'a>,
+    members: Vec<Value>,
+    leader: Value,
+    /// Without those that are tombstones.
+    stores: Vec<Value>,
+    /// Its keys are the ids of the stores whose leaders are being evicted.
+    evicted: Value,
+}
+
+impl<'a> Pd<'a> {
+    async fn find(link: &'a Link<'_>, probe: &'a Probe) -> Result<Self, String> {
+        let members = probe.members.iter().filter(|peer| peer.policy.role == Some(Role::Pd));
+        let mut members = Vec::from_iter(members);
+        members.sort_by_key(|peer| !peer.is_staying);
+        ask_any(members, |peer| Self::open(link, peer)).await
+    }
+
+    async fn open(link: &'a Link<'_>, peer: &'a Peer) -> Result<Self, String> {
+        let endpoint = link.endpoint(peer, &peer.policy.connection, 2379).await?;
+        let mut pd =
+            Self { endpoint, members: Vec::new(), leader: Value::Null, stores: Vec::new(), evicted: Value::Null };
+        pd.members = list(&pd.get("health").await?, "members")?.to_vec();
+        pd.leader = pd.get("members").await?["leader"]["name"].clone();
+        let stores = pd.ask(Method::GET, "stores", &Value::Null).await?;
+        // Until the first store has started, PD has no cluster to tell of.
+        if !stores.text.contains("not bootstrapped") {
+            pd.stores = list(&stores.json()?["stores"], "stores")?.to_vec();
+            pd.stores.retain(|store| store["store"]["state_name"] != "Tombstone");
+            if pd.get("schedulers").await?.as_array().into_iter().flatten().any(|name| name == EVICTOR) {
+                pd.evicted = pd.get(&format!("scheduler-config/{EVICTOR}/list")).await?["store-id-ranges"].clone();
+            }
+        }
+        Ok(pd)
+    }
+
+    async fn ask(&self, method: Method, route: &str, body: &Value) -> Result<Reply, String> {
+        self.endpoint.ask(method, &format!("/pd/api/v1/{route}"), body).await
+    }
+
+    async fn get(&self, route: &str) -> Result<Value, String> {
+        Ok(self.ask(Method::GET, route, &Value::Null).await?.ok()?.body)
+    }
+
+    fn member(&self, peer: &Peer) -> Option<&Value> {
+        let is_it = |it: &&Value| {
+            [&it["name"], &it["client_urls"][0]].into_iter().any(|name| peer.address.answers_to(text(name)))
+        };
+        self.members.iter().find(is_it)
+    }
+
+    fn store(&self, peer: &Peer) -> Option<&Value> {
+        self.stores.iter().find(|store| peer.address.answers_to(text(&store["store"]["address"])))
+    }
+
+    /// A member or a TiKV store that goes by some other address could be any pod, so then none counts as drained.
+    fn knows_every_pod(&self, probe: &Probe) -> bool {
+        let is_tiflash = |store: &Value| store["store"]["labels"].to_string().contains("tiflash");
+        let is_known =
+            |it: &Value| probe.members.iter().any(|peer| [self.member(peer), self.store(peer)].contains(&Some(it)));
+        self.members.iter().chain(&self.stores).all(|it| is_known(it) || is_tiflash(it))
+    }
+
+    fn is_evicted(&self, store: &Value) -> bool {
+        !self.evicted[store["store"]["id"].to_string()].is_null()
+    }
+
+    async fn trouble(&self) -> Result<Option<String>, String> {
+        if let Some(member) = self.members.iter().find(|member| member["health"] != true) {
+            return Ok(Some(format!("PD member {} is not healthy", member["name"])));
+        }
+        if let Some(store) = self.stores.iter().map(|store| &store["store"]).find(|store| store["state_name"] != "Up") {
+            return Ok(Some(format!("the store at {} is {}", text(&store["address"]), text(&store["state_name"]))));
+        }
+        for check in ["down-peer", "pending-peer"].into_iter().filter(|_| !self.stores.is_empty()) {
+            match self.get(&format!("regions/check/{check}")).await?["count"].as_u64() {
+                Some(0) => {}
+                Some(count) => return Ok(Some(format!("{count} regions have a {check}"))),
+                None => return Err(format!("regions/check/{check} gives no count")),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn said(&self, link: &Link<'_>, probe: &Probe, peer: &Peer) -> MemberFacts {
+        let mut facts = member(peer.pod.is_none().then(|| "it is not running".into()));
+        let trouble = match peer.policy.role {
+            Some(Role::Pd) => {
+                let listed = self.member(peer);
+                facts.is_leader = listed.is_some_and(|listed| listed["name"] == self.leader) && self.members.len() > 1;
+                facts.is_drained = listed.is_none() && self.knows_every_pod(probe);
+                listed.is_none_or(|listed| listed["health"] != true).then(|| "PD does not list it as healthy".into())
+            }
+            Some(Role::Tikv) => {
+                let store = self.store(peer);
+                let leads_nothing = |store: &Value| store["status"]["leader_count"].as_u64().unwrap_or(0) == 0;
+                let is_alone = self.stores.len() == 1;
+                facts.is_handed_over =
+                    store.is_none_or(|store| is_alone || (self.is_evicted(store) && leads_nothing(store)));
+                facts.is_drained = store.is_none() && self.knows_every_pod(probe);
+                // A store that is being drained is Offline, and still serves.
+                match store.map_or("unknown to PD", |store| text(&store["store"]["state_name"])) {
+                    "Up" | "Offline" => None,
+                    state => Some(format!("its store is {state}")),
+                }
+            }
+            _ => async { link.endpoint(peer, &peer.policy.connection, 10080).await?.get("/status").await }.await.err(),
+        };
+        facts.trouble = facts.trouble.or(trouble);
+        facts
+    }
+
+    async fn run_on_member(&self, call: &HookCall) -> Result<(), String> {
+        let Some(listed) = self.member(&call.member) else { return Ok(()) };
+        match call.hook {
+            Hook::Handover if listed["name"] == self.leader => {
+                let others =
+                    successors(&call.probe, &call.member).into_iter().filter(|it| it.policy.role == Some(Role::Pd));
+                let successor = others.filter_map(|other| self.member(other)).find(|other| other["health"] == true);
+                let name = encode(text(&successor.ok_or("no other PD member is healthy")?["name"]));
+                self.ask(Method::POST, &format!("leader/transfer/{name}"), &Value::Null).await?.ok().map(drop)
+            }
+            Hook::Handover => Ok(()),
+            Hook::Drain => {
+                let route = format!("members/name/{}", encode(text(&listed["name"])));
+                self.ask(Method::DELETE, &route, &Value::Null).await?.ok_or_absent()
+            }
+            _ => unsupported(call),
+        }
+    }
+
+    async fn run_on_store(&self, call: &HookCall) -> Result<(), String> {
+        let Some(store) = self.store(&call.member) else {
+            return ensure(call.hook != Hook::Undrain, || "its store is a tombstone".into());
+        };
+        let id = store["store"]["id"].as_u64().ok_or("its store has no id")?;
+        let (state, status) = (text(&store["store"]["state_name"]), &store["status"]);
+        let send = async |method, route: String, body: Value| self.ask(method, &route, &body).await?.ok().map(drop);
+        if self.is_evicted(store) && call.hook != Hook::Handover {
+            ensure(call.hook != Hook::Resume || state == "Up", || format!("its store is {state}"))?;
+            send(Method::DELETE, format!("schedulers/{EVICTOR}-{id}"), Value::Null).await?;
+        }
+        match call.hook {
+            Hook::Handover => {
+                if !self.is_evicted(store) {
+                    send(Method::POST, "schedulers".into(), json!({"name": EVICTOR, "store_id": id})).await?;
+                }
+                let leaders = status["leader_count"].as_u64().unwrap_or(0);
+                ensure(leaders == 0, || format!("it still leads {leaders} regions"))
+            }
+            Hook::Drain => {
+                if state != "Offline" {
+                    send(Method::DELETE, format!("store/{id}"), Value::Null).await?;
+                }
+                Err(format!("{} regions are left on it", status["region_count"].as_u64().unwrap_or(0)))
+            }
+            Hook::Undrain if state == "Offline" => {
+                send(Method::POST, format!("store/{id}/state?state=Up"), Value::Null).await
+            }
+            Hook::Resume | Hook::Undrain => Ok(()),
+            _ => unsupported(call),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! What makes a policy valid, beyond its types.
+
+use std::collections::BTreeMap;
+
+use super::field::{self, Field};
+use super::objects::{Fill, Name};
+use super::{AdapterName, Call, Connection, Custom, ObjectPolicy, Policy, Recipient, Role, SetPolicy};
+use crate::facts::{Hook, PLACEHOLDERS};
+use crate::json::Json;
+use crate::kinds::{Tier, pod_spec_path, tier};
+use crate::manifest::Flaw;
+use crate::object::{Object, ObjectRef, SECRET, SET};
+use crate::objects::hooks::Timing;
+use crate::order;
+
+type Checked = Result<(), Flaw>;
+
+fn require(holds: bool, field: &str, cause: impl Into<String>) -> Checked {
+    holds.then_some(()).ok_or_else(|| Flaw::new(&Vec::from_iter(field.split_terminator('.')), cause))
+}
+
+/// Checks each item of a list, with those before it.
+fn each<T>(field: &str, items: &[T], check: impl Fn(&T, &[T]) -> Checked) -> Checked {
+    let check = |(index, item)| check(item, &items[..index]).map_err(|flaw| flaw.in_item(index).under(field));
+    items.iter().enumerate().try_for_each(check)
+}
+
+impl Policy {
+    /// What can be told from the document alone.
+    pub(super) fn check(&self) -> Checked {
+        const TWICE: &str = "is listed twice";
+        let quorums = each("quorums", &self.quorums, |quorum, earlier| {
+            require(earlier.iter().all(|other| other.name != quorum.name), "name", TWICE)?;
+            require(!quorum.sets.is_empty(), "sets", "names no StatefulSet")
+        });
+        let sets = each("sets", &self.sets, |set, earlier| {
+            require(earlier.iter().all(|other| other.name != set.name), "name", TWICE)?;
+            self.check_set(set)
+        });
+        let objects = each("objects", &self.objects, |object, earlier| {
+            require(earlier.iter().all(|other| other.name != object.name), "name", TWICE)?;
+            require(object.bootstrap.is_empty() || object.name.parts().0 == "Job", "bootstrap", "is only for a Job")?;
+            each("fill", &object.fill, |fill, _| check_fill(fill, object))
+        });
+        quorums.and(sets).and(objects).map_err(|flaw| flaw.under("spec"))
+    }
+
+    fn check_set(&self, set: &SetPolicy) -> Checked {
+        let options = [
+            ("role", set.role.is_some(), AdapterName::Tidb, true),
+            ("replicasPerMaster", set.replicas_per_master.is_some(), AdapterName::RedisCluster, false),
+            ("sentinel", set.sentinel.is_some(), AdapterName::RedisSentinel, false),
+            ("custom", set.custom.is_some(), AdapterName::Custom, true),
+            ("hooks", set.hooks.is_some(), AdapterName::External, false),
+        ];
+        for (field, is_given, adapter, is_needed) in options {
+            let (is_its, name) = (set.adapter == Some(adapter), serde_json::json!(adapter));
+            require(is_its || !is_given, field, format!("is only for the adapter {name}"))?;
+            require(is_given || !(is_its && is_needed), "", format!("the adapter {name} needs the field {field}"))?;
+        }
+        require(set.adapter.is_some() || set.cluster.is_none(), "cluster", "needs an adapter")?;
+        require(set.adapter.is_some() || set.connection == Connection::default(), "connection", "needs an adapter")?;
+        let peers = Vec::from_iter(self.sets.iter().filter(|it| it.adapter.is_some() && it.cluster() == set.cluster()));
+        let is_alike = peers.iter().all(|peer| peer.adapter == set.adapter || set.adapter.is_none());
+        require(is_alike, "adapter", format!("differs within the cluster {:?}", set.cluster()))?;
+        let has_pd = peers.iter().any(|peer| peer.role == Some(Role::Pd));
+        require(set.role.is_none() || has_pd, "role", "its cluster has no set with the role pd")?;
+        let hooks = set.protocol();
+        for (hook, needed) in [(Hook::Resume, Hook::Handover), (Hook::Undrain, Hook::Drain)] {
+            require(!hooks.has(hook) || hooks.has(needed), "", format!("the hook {hook} needs the hook {needed}"))?;
+        }
+        check_connection(&set.connection)?;
+        if let Some(sentinel) = &set.sentinel {
+            let kind = sentinel.workload.as_ref().map_or("Deployment", |name| name.parts().0);
+            let is_workload = ["Deployment", "StatefulSet"].contains(&kind);
+            require(is_workload, "sentinel.workload", "expected a Deployment or a StatefulSet")?;
+            check_connection(&sentinel.connection).map_err(|flaw| flaw.under("sentinel"))?;
+        }
+        set.custom.as_ref().map_or(Ok(()), |custom| check_custom(custom, set).map_err(|flaw| flaw.under("custom")))
+    }
+
+    /// Whether all that it names is there.
+    pub(crate) fn check_against(&self, objects: &BTreeMap<ObjectRef, Object>) -> Checked {
+        let find = |kind: &str, name: &str| {
+            let found = Vec::from_iter(objects.values().filter(|it| it.id().kind == kind && it.id().name == name));
+            let hint =
+                if kind == SET.1 { "; a set that is dropped keeps its last policy until it is gone" } else { "" };
+            require(!found.is_empty(), "", format!("the manifests have no {kind}/{name}{hint}"))?;
+            require(found.len() == 1, "", format!("the manifests have several objects named {kind}/{name}"))?;
+            let is_ordinary = matches!(Timing::of(found[0]), Ok(Timing::Ordinary(_)));
+            require(is_ordinary, "", format!("{kind}/{name} is a hook, which the policy can't name")).map(|()| found[0])
+        };
+        let named = |name: &Name| find(name.parts().0, name.parts().1);
+        let all_sets = |field: &str, names: &[String]| each(field, names, |name, _| find(SET.1, name).map(drop));
+        let quorums =
+            each("quorums", &self.quorums, |quorum, _| all_sets("sets", &Vec::from_iter(quorum.sets.iter().cloned())));
+        let sets = each("sets", &self.sets, |set, _| {
+            find(SET.1, &set.name).map_err(|flaw| flaw.under("name"))?;
+            let workload = set.sentinel.as_ref().and_then(|sentinel| sentinel.workload.as_ref());
+            workload.map(named).transpose().map(drop).map_err(|flaw| flaw.under("workload").under("sentinel"))
+        });
+        let all_objects = each("objects", &self.objects, |policy, _| {
+            let object = named(&policy.name).map_err(|flaw| flaw.under("name"))?;
+            each("after", &policy.after, |name, _| named(name).map(drop))?;
+            let is_first = tier(object.id()) == Tier::Foundation;
+            require(policy.after.is_empty() || !is_first, "after", "Namespaces and CRDs always come first")?;
+            each("bootstrap", &policy.bootstrap, |name, _| {
+                require(find(SET.1, name)?.id().namespace == object.id().namespace, "", "is in another namespace")
+            })?;
+            each("preserve", &policy.preserve, |field, _| check_field(field, object.id()))?;
+            each("fill", &policy.fill, |fill, _| all_sets("sets", &fill.sets).and(check_target(fill, object)))
+        });
+        quorums.and(sets).and(all_objects).map_err(|flaw| flaw.under("spec"))?;
+        match order::stages(self, objects) {
+            Ok(_) => Ok(()),
+            Err(id) => require(false, "spec.objects", format!("the order goes round in a circle, at or before {id}")),
+        }
+    }
+}
+
+fn check_connection(connection: &Connection) -> Checked {
+    let is_verified_one_way =
+        connection.tls.as_ref().is_none_or(|tls| tls.ca_secret.is_some() != tls.insecure_skip_verify);
+    require(is_verified_one_way, "connection.tls", "needs either caSecret or insecureSkipVerify")?;
+    let has_two_names =
+        connection.credentials.as_ref().is_some_and(|it| it.username.is_some() && it.username_key.is_some());
+    require(!has_two_names, "connection.credentials", "can't have both username and usernameKey")
+}
+
+fn check_custom(custom: &Custom, set: &SetPolicy) -> Checked {
+    require(custom.calls().next().is_some(), "", "has no check")?;
+    let needs = [
+        (Hook::Handover, custom.leader.is_some() || custom.handed_over.is_some(), "leader or handedOver"),
+        (Hook::Join, custom.joined.is_some(), "joined"),
+        (Hook::Drain, custom.drained.is_some(), "drained"),
+    ];
+    for (hook, has_check, check) in needs {
+        require(has_check || custom.hook(hook).is_none(), hook.name(), format!("needs the check {check}"))?;
+    }
+    custom.calls().try_for_each(|(name, call)| {
+        let is_known =
+            call.to != Recipient::Leader || (custom.leader.is_some() && !["leader", "ready"].contains(&name));
+        let leader = require(is_known, "to", "the leader is known only after the checks ready and leader");
+        leader.and(check_call(call, set)).map_err(|flaw| flaw.under(name))
+    })
+}
+
+fn check_call(call: &Call, set: &SetPolicy) -> Checked {
+    require(call.http.is_some() != call.exec.is_some(), "", "needs either http or exec")?;
+    require(call.exec.as_ref().is_none_or(|exec| !exec.command.is_empty()), "exec.command", "is empty")?;
+    if let Some(http) = &call.http {
+        let is_path =
+            http.path.starts_with('/') && http.path.chars().all(|c| c.is_ascii_graphic() && !"<>`#".contains(c));
+        require(is_path, "http.path", "expected a path that starts with a slash, with odd characters percent-encoded")?;
+        let is_method = |method: &String| ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"].contains(&&**method);
+        require(
+            http.method.as_ref().is_none_or(is_method),
+            "http.method",
+            "expected GET, HEAD, POST, PUT, PATCH or DELETE",
+        )?;
+        require(
+            http.port.is_some() || set.connection.port.is_some(),
+            "http",
+            "needs a port, here or in the connection",
+        )?;
+        let is_name =
+            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let are_headers = http.headers.iter().all(|(name, value)| is_name(name) && !value.contains(char::is_control));
+        require(are_headers, "http.headers", "a name or a value has a character that a header can't have")?;
+    }
+    call.expect
+        .as_ref()
+        .map_or(Ok(()), |condition| condition.parse().map(drop).map_err(|why| Flaw::new(&["expect"], why)))
+}
+
+fn check_fill(fill: &Fill, object: &ObjectPolicy) -> Checked {
+    require(fill.env.is_some() != fill.field.is_some(), "", "needs either env or field")?;
+    require(!fill.sets.is_empty(), "sets", "names no StatefulSet")?;
+    let words = fill.format.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    for word in
+        words.filter(|word| word.chars().all(char::is_alphabetic) && !fill.format.contains(&format!("${{{word}}}")))
+    {
+        let known = PLACEHOLDERS.join(", ");
+        require(PLACEHOLDERS.contains(&word), "format", format!("{{{word}}} is not one of {known}"))?;
+        let is_awaited = fill.sets.iter().all(|set| object.bootstrap.contains(set)) && !fill.once;
+        let cause =
+            "{ip} changes at each restart, so only the sets' bootstrap Job can have it, without once; use {host}";
+        require(word != "ip" || is_awaited, "format", cause)?;
+    }
+    Ok(())
+}
+
+fn check_target(fill: &Fill, object: &Object) -> Checked {
+    let Some(target) = &fill.field else {
+        let containers = object.json().at(pod_spec_path(object.id()))["containers"].items();
+        return require(!containers.is_empty(), "env", format!("{} has no containers", object.id()));
+    };
+    check_field(target, object.id()).map_err(|flaw| flaw.under("field"))?;
+    let is_reachable =
+        field::slot(&mut object.json().clone(), &target.keys()).is_some_and(|it| it.is_null() || it.is_string());
+    require(is_reachable, "field", format!("{} has no place for text there", object.id()))
+}
+
+fn check_field(field: &Field, id: &ObjectRef) -> Checked {
+    let cause = match field.keys()[..] {
+        ["stringData", ..] if id.is(SECRET) => "a Secret is stored under data, so name the key there",
+        ["spec", "updateStrategy" | "persistentVolumeClaimRetentionPolicy", ..] if id.is(SET) => {
+            "stsplan changes this field itself while it works"
+        }
+        ["metadata", "labels" | "annotations", _] => return Ok(()),
+        ["metadata", ..] => "of the metadata, name one label or annotation",
+        ["apiVersion" | "kind" | "status", ..] | ["spec"] => "name a field within the object's content",
+        _ => return Ok(()),
+    };
+    require(false, "", cause)
+}

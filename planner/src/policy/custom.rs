@@ -1,0 +1,188 @@
+//! Checks and hooks that a policy declares.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Port;
+use crate::facts::{Address, Hook};
+
+/// An adapter without code. Each check is made for each member. A hook is repeated until its check holds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Custom {
+    /// Check: the cluster is healthy.
+    pub healthy: Option<Call>,
+    /// Check: this member is ready.
+    pub ready: Option<Call>,
+    /// Check: this member leads.
+    pub leader: Option<Call>,
+    /// Check: this member has handed over. With this, every member hands over, and not only leaders.
+    pub handed_over: Option<Call>,
+    /// Check: this member is part of the cluster.
+    pub joined: Option<Call>,
+    /// Check: this member holds nothing that the cluster needs.
+    pub drained: Option<Call>,
+    /// Hook, before a member goes down. It needs `leader` or `handedOver`.
+    handover: Option<Call>,
+    /// Hook, once a member that handed over is back.
+    resume: Option<Call>,
+    /// Hook, for a member that is not part of the cluster. It needs `joined`.
+    join: Option<Call>,
+    /// Hook, before a member leaves. It needs `drained`.
+    drain: Option<Call>,
+    /// Hook, when a member that was being drained is to stay.
+    undrain: Option<Call>,
+    /// Hook, once a member has left. Another member gets it.
+    forget: Option<Call>,
+}
+
+/// One request to a pod. `{name}`, `{ordinal}`, `{host}` and `{ip}` stand for the member that it is about, and
+/// `{successor}` for the name of another that is ready.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Call {
+    /// An HTTP request.
+    pub http: Option<Http>,
+    /// A command.
+    pub exec: Option<Exec>,
+    /// The pod that gets it.
+    pub to: Recipient,
+    /// What a yes looks like. The default is a status of 2xx, or an exit code of 0.
+    pub expect: Option<Condition>,
+}
+
+/// An HTTP request to a pod.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Http {
+    /// It starts with a slash, and may have a query.
+    pub path: String,
+    /// The default is GET for a check, and POST for a hook.
+    pub method: Option<String>,
+    /// The default is the connection's.
+    pub port: Option<Port>,
+    /// Headers to add.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// It is sent as `application/json`, unless a header says otherwise.
+    pub body: Option<String>,
+}
+
+/// A command in a pod.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Exec {
+    /// The program and its arguments. No shell reads them.
+    pub command: Vec<String>,
+    /// The default is the pod's first.
+    pub container: Option<String>,
+}
+
+/// The pod that gets a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Recipient {
+    /// The member that the call is about.
+    #[default]
+    Member,
+    /// Another that is ready.
+    Successor,
+    /// The one for which `leader` holds.
+    Leader,
+}
+
+/// A CEL expression over `status` (the HTTP status or the exit code), `text` (the body or the standard output), `body`
+/// (that, read as JSON) and `member` (`name`, `ordinal`, `host` and `ip`).
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Condition(String);
+
+const LONGEST_CONDITION: usize = 2000;
+const DEEPEST_CONDITION: u16 = 32;
+/// Each level takes the parser over 100 KiB of stack when it is not optimized.
+const PARSER_STACK: usize = 32 << 20;
+
+impl Condition {
+    /// Whether it holds for a reply. The error says why that can't be told, and may quote the reply.
+    pub fn holds(&self, status: i64, text: &str, member: &Address) -> Result<bool, String> {
+        let body: Value = serde_json::from_str(text).unwrap_or_default();
+        let member = json!({"name": member.name, "ordinal": member.ordinal, "host": member.host, "ip": member.ip});
+        let mut context = cel::Context::default();
+        for (name, value) in [("status", status.into()), ("text", text.into()), ("body", body), ("member", member)] {
+            context.add_variable_from_value(name, to_cel(value));
+        }
+        match context.resolve(&self.parse()?) {
+            Ok(cel::Value::Bool(holds)) => Ok(holds),
+            Ok(_) => Err(format!("`{}` is neither true nor false", self.0)),
+            Err(error) => Err(format!("`{}`: {error}", self.0)),
+        }
+    }
+
+    pub(super) fn parse(&self) -> Result<cel::IdedExpr, String> {
+        if self.0.len() > LONGEST_CONDITION {
+            return Err(format!("longer than {LONGEST_CONDITION} bytes"));
+        }
+        let parse = || {
+            let parsed = cel::parser::Parser::new().max_recursion_depth(DEEPEST_CONDITION).parse(&self.0);
+            parsed.map_err(|errors| format!("not CEL: {}", errors.errors.first().map_or("", |error| &error.msg)))
+        };
+        std::thread::scope(|scope| {
+            let parser = std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, parse);
+            parser.map_err(|error| error.to_string())?.join().unwrap_or_else(|_| Err("not CEL".into()))
+        })
+    }
+}
+
+/// cel's own conversion makes a positive number unsigned, and then `body.count - 1` is an error.
+fn to_cel(value: Value) -> cel::Value {
+    match value {
+        Value::Null => cel::Value::Null,
+        Value::Bool(flag) => flag.into(),
+        Value::Number(number) => (number.as_i64().map(cel::Value::Int))
+            .or(number.as_u64().map(cel::Value::UInt))
+            .unwrap_or(cel::Value::Float(number.as_f64().unwrap_or_default())),
+        Value::String(text) => text.into(),
+        Value::Array(items) => Vec::from_iter(items.into_iter().map(to_cel)).into(),
+        Value::Object(map) => {
+            let entries = map.into_iter().map(|(key, value)| (key, to_cel(value)));
+            entries.collect::<std::collections::HashMap<_, _>>().into()
+        }
+    }
+}
+
+impl Custom {
+    /// The call for a hook.
+    pub fn hook(&self, hook: Hook) -> Option<&Call> {
+        match hook {
+            Hook::Handover => self.handover.as_ref(),
+            Hook::Resume => self.resume.as_ref(),
+            Hook::Join => self.join.as_ref(),
+            Hook::Drain => self.drain.as_ref(),
+            Hook::Undrain => self.undrain.as_ref(),
+            Hook::Forget => self.forget.as_ref(),
+            Hook::Form | Hook::Rebalance => None,
+        }
+    }
+
+    /// Each call, with the name of its field.
+    pub(super) fn calls(&self) -> impl Iterator<Item = (&'static str, &Call)> {
+        let checks = [
+            ("healthy", &self.healthy),
+            ("ready", &self.ready),
+            ("leader", &self.leader),
+            ("handedOver", &self.handed_over),
+            ("joined", &self.joined),
+            ("drained", &self.drained),
+        ];
+        let checks = checks.into_iter().filter_map(|(name, call)| Some((name, call.as_ref()?)));
+        checks.chain(Hook::ALL.into_iter().filter_map(|hook| Some((hook.name(), self.hook(hook)?))))
+    }
+}

@@ -1,0 +1,123 @@
+//! The `StatefulApp` document, which names an application and holds its policy.
+//!
+//! The public items are those that an adapter reads. These comments are also the descriptions in the JSON Schema.
+
+mod checks;
+pub(crate) mod completion;
+mod connection;
+mod custom;
+mod document;
+mod field;
+mod objects;
+pub(crate) mod protocol;
+mod sets;
+mod waiver;
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub use self::connection::{Connection, Credentials, Port, Tls};
+pub use self::custom::{Call, Condition, Custom, Exec, Http, Recipient};
+pub use self::document::schema;
+pub(crate) use self::document::{GROUP, StatefulApp};
+pub(crate) use self::objects::ObjectPolicy;
+pub use self::sets::{AdapterName, Role, Sentinel, SetPolicy};
+pub(crate) use self::sets::{WhenDeleted, WhenReused, WhenScaled};
+pub use self::waiver::Waiver;
+use crate::json::Json;
+use crate::object::ObjectRef;
+
+/// How an application may be changed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct Policy {
+    /// Plan, but change nothing.
+    pub paused: bool,
+    /// How many members may be down at once, across all StatefulSets.
+    pub budget: Budget,
+    /// Rules that do not hold.
+    pub waive: BTreeSet<Waiver>,
+    /// Takes the place of the storage class of every claim and claim template.
+    pub storage_class: Option<String>,
+    /// Groups of members that vote.
+    pub quorums: Vec<Quorum>,
+    /// What holds for single StatefulSets.
+    pub sets: Vec<SetPolicy>,
+    /// What holds for single objects of any kind.
+    pub objects: Vec<ObjectPolicy>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct Budget {
+    /// The default is 1.
+    pub max_unavailable: Option<NonZeroU32>,
+    /// The label of a pod or its node that names its zone. Only members of one zone are down at once.
+    pub zone_label: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct Quorum {
+    /// Keeps it the same quorum when its sets change.
+    pub name: String,
+    /// The StatefulSets whose members vote.
+    pub sets: BTreeSet<String>,
+    /// No member leaves if fewer than this would stay.
+    #[serde(default = "usual_quorum_size")]
+    pub min_size: u32,
+}
+
+fn usual_quorum_size() -> u32 {
+    3
+}
+
+impl Policy {
+    pub fn set(&self, name: &str) -> Option<&SetPolicy> {
+        self.sets.iter().find(|set| set.name == name)
+    }
+
+    pub fn object(&self, id: &ObjectRef) -> Option<&ObjectPolicy> {
+        self.objects.iter().find(|object| object.name.is(id))
+    }
+
+    /// Without the fields that are left at their defaults.
+    pub fn to_json(&self) -> Value {
+        let mut json = json!(self);
+        json.retain_fields(&|field| {
+            !(field.is_null() || *field == false || *field == json!([]) || *field == json!({}))
+        });
+        json
+    }
+
+    pub fn waives(&self, rule: Waiver) -> bool {
+        self.waive.contains(&rule)
+    }
+
+    pub fn max_unavailable(&self) -> u32 {
+        self.budget.max_unavailable.map_or(1, u32::from)
+    }
+
+    /// Those that are declared, and one for each cluster that is known to vote and has none.
+    pub fn all_quorums(&self) -> Vec<Quorum> {
+        let mut quorums = self.quorums.clone();
+        let is_declared = |set: &SetPolicy| self.quorums.iter().any(|quorum| quorum.sets.contains(&set.name));
+        for set in self.sets.iter().filter(|set| set.protocol().votes && !is_declared(set)) {
+            match quorums.iter_mut().find(|quorum| quorum.name == set.cluster()) {
+                Some(quorum) => drop(quorum.sets.insert(set.name.clone())),
+                None => {
+                    let (name, sets) = (set.cluster().into(), [set.name.clone()].into());
+                    quorums.push(Quorum { name, sets, min_size: usual_quorum_size() });
+                }
+            }
+        }
+        quorums
+    }
+}

@@ -1,0 +1,85 @@
+//! The policy of one object of any kind.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::field::Field;
+use crate::object::ObjectRef;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct ObjectPolicy {
+    pub name: Name,
+    /// It is written only once these are ready.
+    #[serde(default)]
+    pub after: Vec<Name>,
+    /// Where the live object has one of these fields, its value is kept.
+    #[serde(default)]
+    pub preserve: Vec<Field>,
+    /// Values that are computed from the members.
+    #[serde(default)]
+    pub fill: Vec<Fill>,
+    /// For a Job: it runs once, when these StatefulSets have been made from nothing and every member is ready.
+    #[serde(default)]
+    pub bootstrap: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub(crate) struct Fill {
+    /// The variable to set in each container.
+    pub env: Option<String>,
+    /// The field to set, in place of a variable.
+    pub field: Option<Field>,
+    /// The StatefulSets whose members are listed.
+    pub sets: Vec<String>,
+    /// One member, with `{name}`, `{ordinal}` and `{host}`. A bootstrap Job can have `{ip}` too.
+    #[serde(default = "usual_format")]
+    pub format: String,
+    /// What stands between members.
+    #[serde(default = "usual_separator")]
+    pub separator: String,
+    /// Compute it only while none of the sets exists, and keep it from then on.
+    #[serde(default)]
+    pub once: bool,
+}
+
+fn usual_format() -> String {
+    "{name}".into()
+}
+
+fn usual_separator() -> String {
+    ",".into()
+}
+
+/// An object of the manifests, such as `Deployment/exporter`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(crate) struct Name(String);
+
+impl Name {
+    pub fn is(&self, id: &ObjectRef) -> bool {
+        self.0.split_once('/') == Some((&id.kind, &id.name))
+    }
+
+    pub fn parts(&self) -> (&str, &str) {
+        self.0.split_once('/').unwrap_or_default()
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_valid = text.starts_with(char::is_uppercase) && text.contains('/') && !text.ends_with('/');
+        is_valid.then_some(Self(text)).ok_or("expected a kind and a name, such as Deployment/exporter")
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

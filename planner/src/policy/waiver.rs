@@ -1,0 +1,77 @@
+//! The rules that a user can set aside.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::InputError;
+
+/// A rule that can be waived, by the name that its waits and refusals give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Waiver {
+    /// No ready member goes while too many others are down.
+    Budget,
+    /// Only members of one zone are down at once.
+    Zone,
+    /// A quorum keeps its majority.
+    Quorum,
+    /// A quorum does not shrink below its minimum size.
+    QuorumSize,
+    /// An updated pod that is not ready halts the roll.
+    UpdatedReady,
+    /// The application is healthy before each disruption.
+    ClusterHealthy,
+    /// A member counts as ready only once it says so itself.
+    MemberReady,
+    /// Members leave only once all are updated.
+    FullyUpdated,
+    /// A leader hands over before it goes.
+    Handover,
+    /// A member is drained before it leaves.
+    Drain,
+    /// New members are joined to the cluster.
+    Join,
+    /// A locked set does not shrink.
+    ScaleDownLock,
+    /// A paused application is not changed.
+    Paused,
+}
+
+impl Waiver {
+    /// Such as `cluster-healthy`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Budget => "budget",
+            Self::Zone => "zone",
+            Self::Quorum => "quorum",
+            Self::QuorumSize => "quorum-size",
+            Self::UpdatedReady => "updated-ready",
+            Self::ClusterHealthy => "cluster-healthy",
+            Self::MemberReady => "member-ready",
+            Self::FullyUpdated => "fully-updated",
+            Self::Handover => "handover",
+            Self::Drain => "drain",
+            Self::Join => "join",
+            Self::ScaleDownLock => "scale-down-lock",
+            Self::Paused => "paused",
+        }
+    }
+}
+
+impl fmt::Display for Waiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Waiver {
+    type Err = InputError;
+
+    fn from_str(name: &str) -> Result<Self, InputError> {
+        crate::manifest::read(&name.into(), false).map_err(|flaw| InputError(flaw.cause))
+    }
+}

@@ -1,0 +1,100 @@
+//! The claims of members that have left, whose data must not come back unnoticed.
+
+use serde_json::json;
+
+use super::claims::{Claim, Fate};
+use super::{Act, Goal, Set};
+use crate::context::Context;
+use crate::facts::Hook;
+use crate::notice::Refuse;
+use crate::objects::prune;
+use crate::plan::{Action, Step};
+use crate::policy::WhenReused;
+use crate::request::Request;
+use crate::work::{Now, Work};
+
+/// On the claim itself, so that it outlasts the set and the record.
+pub(super) const RETIRED_ANNOTATION: &str = "stsplan.dev/retired";
+
+impl Set {
+    /// What is left to do for members whose scale-down has been written.
+    pub(super) fn aftermath(&self) -> Option<Act> {
+        let departed = self.application.owed.departures.iter().filter(|ordinal| !self.now.members.contains(ordinal));
+        departed.copied().find_map(|ordinal| {
+            let forgetting = self.application.protocol.has(Hook::Forget).then_some(Act::Call(Hook::Forget, ordinal));
+            self.leaving.get(&ordinal).map(|_| Act::SeeOff(ordinal)).or_else(|| self.retirement(ordinal)).or(forgetting)
+        })
+    }
+
+    pub(super) fn retirement(&self, ordinal: u32) -> Option<Act> {
+        let has_claims = self.just_departed == Some(ordinal) || self.claims_kept_for(ordinal).next().is_some();
+        (self.policy.retires_claims() && has_claims).then_some(Act::Retire(ordinal))
+    }
+
+    pub(super) fn claims_kept_for(&self, ordinal: u32) -> impl Iterator<Item = &Claim> {
+        self.claims.iter().filter(move |claim| claim.ordinal == ordinal && claim.fate == Fate::Kept)
+    }
+
+    pub(super) fn assume_fate(&mut self, ordinal: u32, fate: Fate) {
+        self.just_departed = None;
+        let claims = self.claims.iter_mut().filter(|claim| claim.ordinal == ordinal && claim.fate == Fate::Kept);
+        claims.for_each(|claim| claim.fate = fate);
+    }
+
+    /// A retired claim that is in a new member's way.
+    pub(super) fn discard(&self) -> Option<Act> {
+        let is_in_the_way = |ordinal: &u32| self.wanted.members.contains(ordinal) && !self.is_member(*ordinal);
+        let claims = if matches!(self.goal, Goal::Match(_)) { &self.claims[..] } else { &[] };
+        claims.iter().position(|claim| claim.fate == Fate::Retired && is_in_the_way(&claim.ordinal)).map(Act::Discard)
+    }
+
+    fn is_member(&self, ordinal: u32) -> bool {
+        self.exists() && self.now.members.contains(&ordinal)
+    }
+
+    pub(super) fn check_reuse(&mut self, cx: &mut Context<'_>) {
+        let Goal::Match(_) = self.goal else { return };
+        let departures = &self.application.owed.departures;
+        if let Some(ordinal) = departures.iter().find(|it| self.is_expelled(**it) && !self.is_at_an_end(**it)) {
+            cx.refuse(Refuse::Expelled.at(&self.pod_id(*ordinal), ""));
+        }
+        for (index, claim) in self.claims.iter().enumerate().filter(|(_, it)| self.wanted.members.contains(&it.ordinal))
+        {
+            let is_in_use = self.is_member(claim.ordinal) && !self.is_expelled(claim.ordinal);
+            let goes_anyway = self.is_expelled(claim.ordinal) && self.now.deletes_claims_with_member;
+            let is_retired = match claim.fate {
+                Fate::Kept => self.policy.retires_claims() && departures.contains(&claim.ordinal) && !is_in_use,
+                fate => fate == Fate::Retired,
+            };
+            if is_retired && (is_in_use || (self.policy.claims.when_reused == WhenReused::Refuse && !goes_anyway)) {
+                cx.refuse(Refuse::ClaimRetired { is_in_use }.at(claim.object.id(), ""));
+            }
+            if is_retired || goes_anyway || claim.fate == Fate::Going {
+                self.growing.remove(&index);
+            }
+        }
+    }
+
+    pub(super) fn describe_retirement(&self, ordinal: u32) -> Step {
+        let step = Step::new(Action::Update, self.id.clone(), "retire its claims: kept, but never used again");
+        Step { member: Some(self.pod_name(ordinal)), ..step }
+    }
+
+    pub(super) fn retire_claims(&self, ordinal: u32) -> Now {
+        let patch = json!({"metadata": {"annotations": {RETIRED_ANNOTATION: "true"}}});
+        Now::Send(Work::new(
+            "claims retired",
+            self.claims_kept_for(ordinal).map(|it| Request::patch(&it.object, patch.clone())),
+        ))
+    }
+
+    pub(super) fn describe_discard(&self, index: usize) -> Step {
+        let id = self.claims[index].object.id();
+        let step = Step::new(Action::Delete, id.clone(), "retired, and a new member needs its name");
+        Step { deletes_claims: vec![id.name.clone()], ..step }
+    }
+
+    pub(super) fn discard_claim(&self, index: usize) -> Now {
+        prune::deletion(&self.claims[index].object)
+    }
+}

@@ -1,0 +1,209 @@
+//! Health gates and hooks, on the model's application.
+
+use serde_json::{Value, json};
+use stsplan_planner::model::{Fault, Outcome, rehearse};
+use stsplan_planner::policy::Waiver;
+use stsplan_planner::{App, Approval, Desired, Manifests, Observed, Placement, plan};
+
+use crate::manifests::*;
+use crate::{Cluster, desired};
+
+const SET: &str = "StatefulSet";
+
+fn run_by(adapter: &str, members: u32) -> Example {
+    Example(vec![set("web").with(REPLICAS, members), policy(json!({"sets": [{"name": "web", "adapter": adapter}]}))])
+}
+
+fn running(example: &Example, leader: &str) -> Cluster {
+    let mut cluster = Cluster::with(&example.objects());
+    cluster.edit("Database", 0, "/spec/leader", leader);
+    cluster
+}
+
+/// Goes on with a change until a step has been taken.
+fn run_until(cluster: &mut Cluster, example: &Example, step: &str) {
+    let goal = desired(&example.objects());
+    let mut passes = std::iter::repeat_with(|| {
+        cluster.0.settle();
+        cluster.pass(&goal)
+    });
+    assert!(passes.by_ref().take(30).any(|steps| steps.iter().any(|it| it == step)));
+}
+
+#[test]
+fn followers_go_first_and_the_leader_last_after_a_handover() {
+    let mut cluster = running(&run_by("etcd", 3), "web-1");
+    let changed = run_by("etcd", 3).with(SET, IMAGE, "app:2");
+    let roll = ["bounce Pod/web-2", "bounce Pod/web-0", "hook Pod/web-1 (handover)", "bounce Pod/web-1"];
+    assert_eq!(cluster.steps(&changed.objects())[1..5], roll);
+    assert_eq!(cluster.apply(&changed.objects()), ["web-2", "web-0", "web-1"]);
+}
+
+#[test]
+fn the_set_that_has_the_leader_goes_last() {
+    let sets =
+        json!([{"name": "a", "adapter": "etcd", "cluster": "c"}, {"name": "b", "adapter": "etcd", "cluster": "c"}]);
+    let example = Example(vec![set("a").with(REPLICAS, 2), set("b").with(REPLICAS, 1), policy(json!({"sets": sets}))]);
+    assert_eq!(running(&example, "a-1").apply(&example.with(SET, IMAGE, "app:2").objects()), ["b-0", "a-0", "a-1"]);
+}
+
+#[test]
+fn a_restart_has_the_gates_of_the_last_policy_applied() {
+    let mut cluster = running(&run_by("etcd", 3), "web-2");
+    let app = App::new("web", "default").unwrap();
+    let (observed, _) = cluster.observe(&Desired::unchanged(app.clone()));
+    let steps = cluster.plan_for(&Desired::restarted(app, &observed)).steps;
+    assert_eq!(steps[2].to_string(), "hook Pod/web-2 (handover)");
+}
+
+#[test]
+fn unknown_health_blocks_until_that_one_rule_is_waived() {
+    let mut cluster = running(&run_by("opensearch", 3), "web-0");
+    cluster.edit("Database", 0, "/spec/isSilent", true);
+    let changed = run_by("opensearch", 3).with(SET, IMAGE, "app:2");
+    let wait = "StatefulSet/web: the application's health is not known: it does not answer [cluster-healthy]";
+    assert!(cluster.plan(&changed.objects()).to_text(false).contains(wait));
+    assert_eq!(cluster.stall(&changed.objects()), (wait.into(), vec![]));
+
+    assert_eq!(cluster.pass(&desired(&changed.objects()).waiving(Waiver::Budget)), [""; 0]);
+    assert_eq!(cluster.pass(&desired(&changed.objects()).waiving(Waiver::ClusterHealthy)), ["bounce Pod/web-2"]);
+}
+
+#[test]
+fn a_ready_pod_that_has_not_caught_up_halts_the_roll() {
+    let (mut cluster, changed) =
+        (running(&run_by("opensearch", 3), "web-0"), run_by("opensearch", 3).with(SET, IMAGE, "app:2"));
+    run_until(&mut cluster, &changed, "bounce Pod/web-2");
+    cluster.0.settle();
+    cluster.edit("Database", 0, "/spec/members/web-2/synced", "an earlier pod");
+    let (_, pass) = cluster.observe(&desired(&changed.objects()));
+    assert!(
+        pass.only_waits()
+            && (pass.waiting_on[0].code, &*pass.waiting_on[0].target.name) == ("member-not-ready", "web-2")
+    );
+}
+
+#[test]
+fn health_gates_do_not_hold_a_member_that_is_down_or_is_the_only_one() {
+    for (members, image) in [(3, "missing:1"), (1, "app:1")] {
+        let example = run_by("opensearch", members);
+        let mut cluster = running(&example, "web-0");
+        cluster.try_apply(&example.with(SET, IMAGE, image).objects(), &[]);
+        cluster.edit("Database", 0, "/spec/isSilent", true);
+        run_until(&mut cluster, &example.with(SET, IMAGE, "app:2"), &format!("bounce Pod/web-{}", members - 1));
+    }
+}
+
+#[test]
+fn a_revert_replaces_the_member_that_a_bad_template_keeps_out_of_the_cluster() {
+    let example = run_by("etcd", 3);
+    let mut cluster = running(&example, "web-0");
+    assert_eq!(cluster.stall(&example.with(SET, IMAGE, "broken:1").objects()).1, ["web-2"]);
+    assert_eq!(cluster.apply(&example.objects()), [""; 0]);
+}
+
+#[test]
+fn members_are_drained_one_at_a_time_and_only_once_the_rest_are_updated() {
+    let mut cluster = running(&run_by("opensearch", 4), "web-0");
+    let changed = run_by("opensearch", 2).with(SET, IMAGE, "app:2");
+    let leaving = |pod: &str| {
+        [format!("hook Pod/{pod} (drain)"), format!("scale-down {SET}/web ({pod})"), format!("hook Pod/{pod} (forget)")]
+    };
+    let steps = cluster.steps(&changed.objects());
+    assert_eq!(steps[1..3], ["bounce Pod/web-1", "bounce Pod/web-0"]);
+    assert_eq!(steps[3..9], [leaving("web-3"), leaving("web-2")].concat());
+    cluster.apply(&changed.objects());
+}
+
+#[test]
+fn a_drain_is_cancelled_by_a_revert_and_even_by_manifests_that_are_refused() {
+    let four = run_by("redpanda", 4);
+    let mut draining = running(&four, "web-0");
+    run_until(&mut draining, &run_by("redpanda", 3), "hook Pod/web-3 (drain)");
+    assert_eq!(draining.steps(&four.objects()), ["hook Pod/web-3 (undrain)"]);
+    for (example, outcome) in [(four.clone(), Outcome::Converged), (four.with(SET, CLASS, "fixed"), Outcome::Refused)] {
+        let mut cluster = draining.clone();
+        assert_eq!(cluster.each("Database", "/spec/members/web-3/isDraining"), [true]);
+        assert_eq!(cluster.try_apply(&example.objects(), &[]), (outcome, vec![]));
+        assert_eq!(cluster.each("Database", "/spec/members/web-3/isDraining"), [false]);
+    }
+}
+
+/// tidb-operator, pull request 26
+#[test]
+fn a_new_member_never_starts_on_a_removed_ones_data_wherever_the_scale_down_stopped() {
+    let (four, three) = (run_by("etcd", 4), run_by("etcd", 3));
+    let (start, discarding) =
+        (running(&four, "web-3"), four.with("StatefulApp", "/spec/sets/0/claims/whenReused", "Delete"));
+    let mut was_removed = Vec::new();
+    for point in 0..12 {
+        let mut cluster = start.clone();
+        cluster.try_apply(&three.objects(), &[(point, Fault::Abandon)]);
+        let is_removed = cluster.each("Database", "/spec/members/web-3") == [Value::Null];
+        was_removed.push(is_removed);
+        assert_eq!(cluster.clone().try_apply(&four.objects(), &[]).0 == Outcome::Refused, is_removed);
+        cluster.apply(&discarding.objects());
+        assert_eq!(cluster.claims()[3] != start.claims()[3], is_removed);
+    }
+    assert!(was_removed.contains(&true) && was_removed.contains(&false));
+}
+
+#[test]
+fn voters_are_added_one_at_a_time_but_those_that_an_outsider_took_away_come_straight_back() {
+    let mut cluster = running(&run_by("etcd", 3), "web-0");
+    let steps =
+        ["scale-up StatefulSet/web", "hook Pod/web-3 (join)", "scale-up StatefulSet/web", "hook Pod/web-4 (join)"];
+    assert_eq!(cluster.steps(&run_by("etcd", 5).objects()), steps);
+    cluster.apply(&run_by("etcd", 5).objects());
+    assert_eq!(cluster.refusals(&run_by("etcd", 2).objects()), ["quorum-size"]);
+
+    let scale = json!({"spec": {"replicas": 2}});
+    cluster.0.send_as("outsider", &stsplan_planner::Request::patch(&cluster.all(SET)[0], scale)).unwrap();
+    cluster.0.settle();
+    cluster.edit("Database", 0, "/spec/isSilent", true);
+    cluster.stall(&run_by("etcd", 5).objects());
+    assert_eq!(cluster.all("Pod").len(), 5);
+}
+
+#[test]
+fn a_cluster_that_is_scaled_to_nothing_is_not_drained() {
+    let mut cluster = running(&run_by("redis-cluster", 3), "web-0");
+    assert!(cluster.steps(&run_by("redis-cluster", 0).objects()).iter().all(|step| step.starts_with("scale-down")));
+}
+
+#[test]
+fn an_approval_covers_the_handover_of_any_member_that_it_lets_go_and_no_other_drain() {
+    let mut cluster = running(&run_by("etcd", 4), "web-0");
+    let changed = run_by("etcd", 4).with(SET, IMAGE, "app:2");
+    let approval = Approval::of(&cluster.plan(&changed.objects()));
+    cluster.edit("Database", 0, "/spec/leader", "web-3");
+    assert!(cluster.plan(&changed.objects()).steps.iter().all(|step| approval.allows(step)));
+    let shrink = cluster.plan(&run_by("etcd", 3).objects()).steps;
+    assert!(shrink[1].to_string() == "hook Pod/web-3 (drain)" && !approval.allows(&shrink[1]));
+    assert!(shrink[0].to_string() == "hook Pod/web-3 (handover)" && !Approval::default().allows(&shrink[0]));
+}
+
+#[test]
+fn a_snapshot_keeps_what_the_application_said() {
+    let mut cluster = running(&run_by("etcd", 3), "web-2");
+    let goal = desired(&run_by("etcd", 3).with(SET, IMAGE, "app:2").objects());
+    let (live, mut saved) = (cluster.observe(&goal).0, Observed::default());
+    saved.read("snapshot", live.snapshot(&goal).to_string().as_bytes()).unwrap();
+    assert_eq!(plan(&goal, &saved).steps[3].to_string(), "hook Pod/web-2 (handover)");
+    assert_eq!(rehearse(&goal, &saved).violation(), None);
+}
+
+#[test]
+fn every_example_installs_and_rolls_on_the_model() {
+    for name in ["redis-cluster", "redis-sentinel", "etcd", "opensearch", "redpanda", "tidb", "custom"] {
+        let example = Example::read(name).with("StatefulApp", "/metadata/name", "web");
+        let mut cluster = Cluster::with(&example.objects());
+        let members = cluster.all("Pod").len();
+        assert_eq!(cluster.apply(&example.with(SET, IMAGE, "app:2").objects()).len(), members, "{name}");
+
+        let (mut manifests, path) =
+            (Manifests::default(), format!("{}/../fixtures/{name}/app.yaml", env!("CARGO_MANIFEST_DIR")));
+        manifests.read(name, &std::fs::read(path).unwrap()).unwrap();
+        Desired::new(&manifests, &Placement::new("default"), &Observed::default()).unwrap();
+    }
+}

@@ -1,0 +1,143 @@
+//! What a StatefulApp may say. `UPDATE_GOLDEN=1` rewrites the published schema.
+
+use serde_json::{Value, json};
+use stsplan_planner::policy::{Condition, Waiver, schema};
+use stsplan_planner::{Address, Desired, InputError, Manifests, Observed, Placement};
+
+use crate::manifests::*;
+
+fn read(spec: &str) -> Result<Desired, InputError> {
+    let mut manifests = Manifests::default();
+    let text =
+        format!("apiVersion: stsplan.dev/v1alpha1\nkind: StatefulApp\nmetadata: {{name: web}}\nspec:\n  {spec}\n");
+    manifests.read("app.yaml", text.as_bytes())?;
+    for object in
+        [set("web"), set("other"), job("create", "job:1"), secret("auth", "x"), hook("migrate", "pre-install")]
+    {
+        manifests.add("others", object)?;
+    }
+    Desired::new(&manifests, &Placement::new("default"), &Observed::default())
+}
+
+#[test]
+fn a_fault_is_named_by_its_file_line_and_field() {
+    let set = |fields: &str| format!("sets: [{{name: web, {fields}}}]");
+    let custom = |fields: &str| set(&format!("adapter: custom, custom: {{{fields}}}"));
+    let object = |name: &str, fields: &str| format!("objects: [{{name: {name}, {fields}}}]");
+    let fill = |fields: &str| object("Job/create", &format!("fill: [{{sets: [web], {fields}}}]"));
+    let cases = [
+        ("pause: true".into(), "spec.pause: unknown field; did you mean paused?"),
+        ("budget: {maxUnavailable: 0}".into(), "spec.budget.maxUnavailable: expected a whole number above 0"),
+        ("waive: [health]".into(), "spec.waive[0]: expected one of budget, zone,"),
+        ("quorums: [{sets: [web]}]".into(), "spec.quorums[0]: needs the field name"),
+        ("quorums: [{name: q, sets: [wbe]}]".into(), "spec.quorums[0].sets[0]: the manifests have no StatefulSet/wbe"),
+        ("sets: [{name: web}, {name: web}]".into(), "spec.sets[1].name: is listed twice"),
+        (set("adapter: redis"), "spec.sets[0].adapter: expected one of redis-cluster,"),
+        (set("adapter: etcd, role: pd"), "spec.sets[0].role: is only for the adapter \"tidb\""),
+        (set("adapter: tidb, role: tikv"), "spec.sets[0].role: its cluster has no set with the role pd"),
+        (set("adapter: custom"), "spec.sets[0]: the adapter \"custom\" needs the field custom"),
+        (set("connection: {port: 1}"), "spec.sets[0].connection: needs an adapter"),
+        (
+            set("adapter: etcd, connection: {port: 65536}"),
+            "spec.sets[0].connection.port: expected a number from 1 to 65535",
+        ),
+        (set("adapter: etcd, connection: {tls: {}}"), "spec.sets[0].connection.tls: needs either caSecret or"),
+        (
+            set("adapter: redis-sentinel, sentinel: {workload: Deployment/s}"),
+            "sentinel.workload: the manifests have no Deployment/s",
+        ),
+        (
+            set("adapter: etcd}, {name: other, adapter: redpanda, cluster: web"),
+            "adapter: differs within the cluster \"web\"",
+        ),
+        (custom("drain: {exec: {command: [x]}}"), "spec.sets[0].custom.drain: needs the check drained"),
+        (custom("ready: {}"), "spec.sets[0].custom.ready: needs either http or exec"),
+        (custom("ready: {http: {path: /}}"), "custom.ready.http: needs a port"),
+        (custom("ready: {http: {path: 'http://elsewhere/', port: 1}}"), "custom.ready.http.path: expected a path"),
+        (
+            custom("ready: {http: {path: /, port: 1, headers: {a: \"b\\r\\nc: d\"}}}"),
+            "custom.ready.http.headers: a name or",
+        ),
+        (custom("ready: {exec: {command: [x]}, to: Leader}"), "custom.ready.to: the leader is known only after"),
+        (custom("ready: {exec: {command: [x]}, expect: 'status =='}"), "custom.ready.expect: not CEL"),
+        (object("create", ""), "spec.objects[0].name: expected a kind and a name"),
+        (object("Job/create", "after: [Job/migrate]"), "spec.objects[0].after[0]: Job/migrate is a hook"),
+        (
+            object("Job/create", "bootstrap: [web]}, {name: StatefulSet/web, after: [Job/create]"),
+            "goes round in a circle",
+        ),
+        (object("Secret/auth", "bootstrap: [web]"), "spec.objects[0].bootstrap: is only for a Job"),
+        (object("Secret/auth", "preserve: [stringData.password]"), "preserve[0]: a Secret is stored under data"),
+        (object("StatefulSet/web", "preserve: [spec..replicas]"), "preserve[0]: expected a path such as"),
+        (
+            object("StatefulSet/web", "preserve: [spec.updateStrategy]"),
+            "preserve[0]: stsplan changes this field itself",
+        ),
+        (fill("env: A, format: '{ip}'"), "fill[0].format: {ip} changes at each restart"),
+        (fill("env: A, format: '{hostname}'"), "fill[0].format: {hostname} is not one of name,"),
+        (
+            fill("field: 'spec.template.spec.containers[absent].image'"),
+            "fill[0].field: Job/create has no place for text",
+        ),
+    ];
+    for (spec, words) in cases {
+        let error = read(&spec).expect_err(&spec).to_string();
+        assert!(error.starts_with("app.yaml:5: StatefulApp/web: ") && error.contains(words), "{spec}\n{error}");
+    }
+    read(&fill("env: A, format: '${HOME}/{name}'")).unwrap();
+}
+
+#[test]
+fn conditions_see_the_status_the_body_and_the_member() {
+    let mut member = Address::default();
+    member.name = "db-1".into();
+    let holds =
+        |text: &str, reply: &str| serde_json::from_value::<Condition>(text.into()).unwrap().holds(200, reply, &member);
+    let reply = r#"{"lag": 3, "ratio": 0.5, "nodes": [{"name": "db-1", "state": "up"}]}"#;
+    assert_eq!(holds("status == 200 && body.lag - 1 < 5 && body.ratio < 1", reply), Ok(true));
+    assert_eq!(holds("body.nodes.exists(n, n.name == member.name && n.state != 'up')", reply), Ok(false));
+    assert_eq!(holds("text.matches('^im?ok')", "imok"), Ok(true));
+    for unknown in ["body.absent == 1", "body.lag", "1 / 0 == 1", "nonsense"] {
+        assert!(holds(unknown, reply).is_err(), "{unknown}");
+    }
+}
+
+#[test]
+fn no_condition_is_deep_enough_to_overflow_the_stack() {
+    let nestings = [
+        ("(", ")"),
+        ("[", "]"),
+        ("{1:", "}"),
+        ("size(", ")"),
+        ("!", ""),
+        ("-", ""),
+        ("", ".a"),
+        ("", "+1"),
+        ("", "[0]"),
+        ("1?1:", ""),
+        ("(", ""),
+    ];
+    for ((before, after), depth) in
+        nestings.into_iter().flat_map(|pair| [3, 8, 15, 17, 40, 300, 900].map(|depth| (pair, depth)))
+    {
+        let text = format!("{}status{}", before.repeat(depth), after.repeat(depth));
+        assert_ne!(
+            serde_json::from_value::<Condition>(text.into()).unwrap().holds(200, "", &Address::default()),
+            Ok(true)
+        );
+    }
+}
+
+#[test]
+fn the_published_schema_is_the_one_that_is_read() {
+    let (path, schema) = (concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/statefulapp.schema.json"), schema());
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+        std::fs::write(path, format!("{schema:#}\n")).unwrap();
+    }
+    assert_eq!(serde_json::from_slice::<Value>(&std::fs::read(path).unwrap()).unwrap(), schema);
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/policy.md")).unwrap();
+    for rule in schema["definitions"]["Waiver"]["oneOf"].as_array().unwrap() {
+        let name = rule["const"].as_str().unwrap().parse::<Waiver>().unwrap().name();
+        assert!(rule["const"] == json!(name) && manual.contains(&format!("| `{name}` |")), "{name}");
+    }
+}

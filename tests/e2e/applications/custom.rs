@@ -1,0 +1,46 @@
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{SET, addresses, apply, ask, assert_in_order, redis, while_writing};
+use crate::harness::Sandbox;
+use crate::manifests::{Example, IMAGE};
+
+fn master(sandbox: &Sandbox) -> Option<redis::Connection> {
+    addresses(sandbox, "kv").into_values().find_map(|ip| {
+        let mut connection = redis(&format!("{ip}:6379"), None).ok()?;
+        ask::<String>(&mut connection, "INFO replication").ok()?.contains("role:master").then_some(connection)
+    })
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn declared_checks_and_hooks_roll_a_database_with_no_acknowledged_write_lost() {
+    let (sandbox, example) = (Sandbox::direct(), Example::read("custom").with(SET, IMAGE, "lab.test/redis:1"));
+    apply(&sandbox, &example);
+    let (watch, changed) = (sandbox.watch(), example.with(SET, IMAGE, "lab.test/redis:2"));
+
+    let absent = changed.with("StatefulApp", "/spec/sets/0/custom/healthy/exec/command", json!(["absent"]));
+    sandbox
+        .feed("stsplan apply --yes --timeout 6s", &absent.objects())
+        .exits(4)
+        .says("[cluster-healthy]")
+        .says("absent");
+    watch.history().assert_rolled(&[]);
+
+    let mut connection = None;
+    let write = |number: usize| {
+        let mut open = connection.take().or_else(|| master(&sandbox)).ok_or("no master")?;
+        ask::<()>(&mut open, &format!("SET {number} {number}")).map_err(|error| error.to_string())?;
+        connection = Some(open);
+        Ok(())
+    };
+    let roll = || assert_in_order(&apply(&sandbox, &changed), &["Pod/kv-0 (handover): done", "bounce Pod/kv-0"]);
+    let writes = while_writing(Duration::from_millis(3), write, roll);
+
+    watch.history().assert_rolled(&["kv-2", "kv-1", "kv-0"]);
+    let mut master = master(&sandbox).unwrap();
+    for number in writes.acknowledged {
+        assert_eq!(ask(&mut master, &format!("GET {number}")), Ok(Some(number)));
+    }
+}

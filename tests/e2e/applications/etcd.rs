@@ -1,0 +1,134 @@
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::{SET, addresses, apply, assert_in_order, http, start, while_writing};
+use crate::harness::{Running, Sandbox};
+use crate::manifests::{Example, IMAGE, REPLICAS, With, object};
+
+fn example() -> Example {
+    Example::read("etcd").with(SET, IMAGE, "lab.test/etcd:1")
+}
+
+/// Tries each member once. With a quorum, one of them answers.
+fn post(sandbox: &Sandbox, route: &str, body: Value) -> Result<Value, String> {
+    let mut replies = addresses(sandbox, "etcd")
+        .into_values()
+        .map(|ip| http("POST", &format!("http://{ip}:2379/v3/{route}"), &body, 3));
+    let first = replies.next().unwrap();
+    first.or_else(|why| replies.find_map(Result::ok).ok_or(why))
+}
+
+#[track_caller]
+fn assert_voters(sandbox: &Sandbox, count: usize) {
+    let list = post(sandbox, "cluster/member/list", json!({})).unwrap();
+    let mut members = Vec::from_iter(
+        list["members"].as_array().unwrap().iter().map(|it| format!("{} {}", it["name"], it["isLearner"])),
+    );
+    members.sort();
+    assert_eq!(members, Vec::from_iter((0..count).map(|ordinal| format!("\"etcd-{ordinal}\" null"))));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn it_grows_shrinks_and_rolls_and_never_loses_its_quorum() {
+    let (sandbox, three) = (Sandbox::direct(), example());
+    let (five, changed) = (three.with(SET, REPLICAS, 5), three.with(SET, IMAGE, "lab.test/etcd:2"));
+    apply(&sandbox, &three);
+    let key = |number: usize| BASE64_STANDARD.encode(format!("key{number}"));
+    let write = |number: usize| post(&sandbox, "kv/put", json!({"key": key(number), "value": key(number)})).map(drop);
+
+    let writes = while_writing(Duration::from_millis(30), write, || {
+        let watch = sandbox.watch();
+        assert_in_order(
+            &apply(&sandbox, &five),
+            &["scaled to 4", "etcd-3 (join): done", "scaled to 5", "etcd-4 (join): done"],
+        );
+        assert_voters(&sandbox, 5);
+        start(&sandbox, &three.with(SET, REPLICAS, 2))
+            .wait()
+            .exits(3)
+            .says("from 5 members to 2, below its minimum of 3 [quorum-size]");
+
+        assert_in_order(
+            &apply(&sandbox, &three),
+            &["etcd-4 (drain): done", "removing etcd-4", "claims retired", "etcd-3 (drain): done"],
+        );
+        assert_voters(&sandbox, 3);
+        assert_eq!((watch.history().gone, watch.history().most_down), (vec!["etcd-4".into(), "etcd-3".into()], 0));
+
+        let watch = sandbox.watch();
+        let ran = apply(&sandbox, &changed);
+        let gone = watch.history().gone;
+        assert_in_order(&ran, &[&format!("bounce Pod/{}", gone[1]), &format!("{} (handover): done", gone[2])]);
+        assert_eq!((gone.len(), watch.history().most_down), (3, 1));
+
+        // tidb-operator, pull request 26
+        let (retired, four) = (sandbox.claims()["data-etcd-3"].clone(), changed.with(SET, REPLICAS, 4));
+        start(&sandbox, &four.with("StatefulApp", "/spec/sets/0/claims", Value::Null))
+            .wait()
+            .exits(3)
+            .says("[claim-retired]");
+        apply(&sandbox, &four).says("DATA IS DELETED in 1 claim: data-etcd-3");
+        assert_ne!(sandbox.claims()["data-etcd-3"], retired);
+        assert_voters(&sandbox, 4);
+    });
+
+    assert_eq!(writes.failures, [""; 0]);
+    let all = post(&sandbox, "kv/range", json!({"key": "AA==", "range_end": "AA=="})).unwrap();
+    let stored = std::collections::BTreeSet::from_iter(
+        all["kvs"].as_array().unwrap().iter().map(|it| it["value"].as_str().unwrap()),
+    );
+    assert!(writes.acknowledged.into_iter().all(|number| stored.contains(&*key(number))));
+}
+
+/// A Secret with an authority, and a certificate that it has signed for both ends.
+fn certificates(sandbox: &Sandbox, name: &str) -> Value {
+    let [ca_key, ca, key, certificate] = ["ca.key", "ca.crt", "tls.key", "tls.crt"].map(|file| sandbox.file(file, ""));
+    let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+    let names = format!("subjectAltName=DNS:*.etcd.{}.svc,IP:127.0.0.1", sandbox.namespace);
+    for line in [
+        format!("{make} -subj /CN=authority -keyout {ca_key} -out {ca}"),
+        format!(
+            "{make} -subj /O=etcd -keyout {key} -out {certificate} -CA {ca} -CAkey {ca_key} -addext basicConstraints=CA:FALSE -addext {names}"
+        ),
+    ] {
+        Running::start(sandbox.command("openssl").args(line.split(' ')), "").wait().exits(0);
+    }
+    let read = |path: &str| std::fs::read_to_string(path).unwrap();
+    object("v1", "Secret", name)
+        .with("/stringData", json!({"ca.crt": read(&ca), "tls.crt": read(&certificate), "tls.key": read(&key)}))
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn it_is_reached_over_tls_on_a_named_port_and_only_with_the_right_certificates() {
+    let (sandbox, container) = (Sandbox::direct(), "/spec/template/spec/containers/0");
+    let script =
+        example().0.last().unwrap().pointer(&format!("{container}/command/2")).unwrap().as_str().unwrap().to_owned();
+    let secure = "--cert-file /tls/tls.crt --key-file /tls/tls.key --trusted-ca-file /tls/ca.crt --client-cert-auth";
+    let script = script.replace(
+        "--listen-client-urls http://0.0.0.0:2379",
+        &format!("{secure} --listen-client-urls https://0.0.0.0:2479"),
+    );
+    let example = (example().and(certificates(&sandbox, "tls")).and(certificates(&sandbox, "other")))
+        .with(SET, REPLICAS, 1)
+        .with(SET, &format!("{container}/command/2"), script)
+        .with(SET, &format!("{container}/ports"), json!([{"name": "client", "containerPort": 2479}]))
+        .with(SET, &format!("{container}/readinessProbe/tcpSocket/port"), 2479)
+        .with(SET, &format!("{container}/volumeMounts/1"), json!({"name": "tls", "mountPath": "/tls"}))
+        .with(SET, "/spec/template/spec/volumes", json!([{"name": "tls", "secret": {"secretName": "tls"}}]));
+    let with_tls =
+        |tls: Value| example.with("StatefulApp", "/spec/sets/0/connection", json!({"port": "client", "tls": tls}));
+    apply(&sandbox, &with_tls(json!({"caSecret": "tls", "clientSecret": "tls"})));
+
+    let status = |tls: Value| sandbox.feed("stsplan apply --yes --timeout 3s", &with_tls(tls).objects());
+    status(json!({"insecureSkipVerify": true, "clientSecret": "tls"})).exits(0);
+    status(json!({"caSecret": "other", "clientSecret": "tls"})).exits(4).says("invalid peer certificate");
+    status(json!({"caSecret": "tls", "clientSecret": "tls", "serverName": "else.example"}))
+        .exits(4)
+        .says("not valid for name");
+    status(json!({"caSecret": "tls"})).exits(4).says("health is not known");
+    status(json!({"caSecret": "absent"})).exits(4).says("there is no Secret/absent");
+}
