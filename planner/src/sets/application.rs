@@ -143,10 +143,17 @@ impl Set {
     /// For a set without a manifest. One that is being removed also ends the departure that it has started, and sheds
     /// the sick members that would hold up the rest of their cluster or quorum.
     pub(super) fn finish(&self) -> Option<Act> {
-        let Goal::Remove = self.goal else { return self.owed_act() };
+        let Goal::Remove = self.goal else {
+            // Without a manifest there is no mending a pod that can't start, so its resumption is left on record.
+            return self.owed_act().filter(|act| !matches!(act, Act::Call(Hook::Resume, it) if self.is_stopped(*it)));
+        };
         let has_peers = self.cluster().is_some() || !self.quorums.is_empty();
         let is_urgent = self.is_departing() || (has_peers && self.drop_sick_member().is_some());
         self.aftermath().or_else(|| self.removal_acts().pop().filter(|_| is_urgent))
+    }
+
+    fn is_stopped(&self, ordinal: u32) -> bool {
+        self.members.get(&ordinal).is_none_or(|member| !member.is_running())
     }
 
     fn is_departing(&self) -> bool {
@@ -215,7 +222,6 @@ impl Set {
     }
 
     fn obstacles_to(&self, hook: Hook, ordinal: u32, outages: &[Outage]) -> Option<Vec<Notice>> {
-        let is_stopped = |ordinal: &u32| self.members.get(ordinal).is_none_or(|member| !member.is_running());
         let own = || notices(&self.outages());
         match hook {
             Hook::Handover if self.is_due_a_restart(ordinal) => self.gate(gates::BOUNCE, ordinal, outages),
@@ -225,8 +231,8 @@ impl Set {
             Hook::Handover | Hook::Drain => self.gate(gates::SCALE_DOWN, ordinal, outages),
             // Such a member can't start until the cluster expects it.
             Hook::Join if self.application.protocol.grows_by_one => None,
-            Hook::Join | Hook::Resume => is_stopped(&ordinal).then(own),
-            Hook::Form | Hook::Rebalance => self.wanted.members.clone().any(|it| is_stopped(&it)).then(own),
+            Hook::Join | Hook::Resume => self.is_stopped(ordinal).then(own),
+            Hook::Form | Hook::Rebalance => self.wanted.members.clone().any(|it| self.is_stopped(it)).then(own),
             Hook::Undrain | Hook::Forget => None,
         }
         .filter(|waits| !waits.is_empty())

@@ -154,8 +154,12 @@ fn majority(candidate @ &Candidate { set, outages, .. }: &Candidate<'_>, size_af
 
 fn other_members_answer_ready(candidate @ &Candidate { set, ordinal, .. }: &Candidate<'_>) -> Vec<Notice> {
     let Some(Ok(facts)) = set.application.facts().filter(|_| candidate.may_be_serving()) else { return Vec::new() };
-    let own_name = set.pod_name(ordinal);
-    let counts = |(name, said): &(&String, &MemberFacts)| **name != own_name && !said.is_unjoined && !said.is_drained;
+    // Under OrderedReady, the pods above one that is not ready can't be made until it has been replaced.
+    let is_held_back = |other: &u32| set.now.ordered && !candidate.is_ready() && !set.members.contains_key(other);
+    let excused = (ordinal..set.now.members.end).filter(is_held_back).chain([ordinal]);
+    let excused = Vec::from_iter(excused.map(|ordinal| set.pod_name(ordinal)));
+    let counts =
+        |(name, said): &(&String, &MemberFacts)| !excused.contains(name) && !said.is_unjoined && !said.is_drained;
     let wait = |(name, said): (&String, &MemberFacts)| {
         let pod = crate::object::ObjectRef { name: name.clone(), ..set.pod_id(ordinal) };
         Some(Wait::MemberNotReady(said.trouble.clone()?).on(&pod))
