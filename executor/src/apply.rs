@@ -5,7 +5,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, pending};
-use stsplan_planner::{Approval, Notice, Operation, Pass};
+use stsplan_planner::{Approval, Notice, Operation, Pass, Plan};
 use tokio::time::{Instant, sleep_until};
 
 use crate::cluster::Cluster;
@@ -28,13 +28,14 @@ pub enum Progress<'a> {
 pub struct ApplyOptions<'a> {
     timeout: Duration,
     progress: Box<dyn FnMut(Progress<'_>) + Send + 'a>,
+    on_plan: Option<Box<dyn FnMut(Plan) + Send + 'a>>,
     stop: BoxFuture<'a, ()>,
 }
 
 /// Ten minutes, in silence.
 impl Default for ApplyOptions<'_> {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(600), progress: Box::new(|_| {}), stop: pending().boxed() }
+        Self { timeout: Duration::from_secs(600), progress: Box::new(|_| {}), on_plan: None, stop: pending().boxed() }
     }
 }
 
@@ -51,6 +52,12 @@ impl<'a> ApplyOptions<'a> {
         Self { progress: Box::new(progress), ..self }
     }
 
+    /// Whom to give what is left of the plan, whenever that may have changed. It is for a resource's status.
+    #[must_use]
+    pub fn on_plan(self, on_plan: impl FnMut(Plan) + Send + 'a) -> Self {
+        Self { on_plan: Some(Box::new(on_plan)), ..self }
+    }
+
     /// Stops, between writes, once `signal` completes. To drop the apply's future is safe too, but leaves the Lease
     /// to expire.
     #[must_use]
@@ -62,6 +69,7 @@ impl<'a> ApplyOptions<'a> {
 /// Reports progress, and remembers the last wait for the error of a timeout.
 pub(crate) struct Reporter<'a> {
     progress: Box<dyn FnMut(Progress<'_>) + Send + 'a>,
+    on_plan: Option<Box<dyn FnMut(Plan) + Send + 'a>>,
     waiting_for: Vec<String>,
 }
 
@@ -78,8 +86,16 @@ impl Reporter<'_> {
         }
     }
 
-    fn waiting_on(&mut self, pass: &Pass) {
-        self.waiting(pass.waiting_on.iter().map(Notice::to_string).collect());
+    fn waiting_on(&mut self, pass: &Pass, plan: &dyn Fn() -> Plan) {
+        let reasons = Vec::from_iter(pass.waiting_on.iter().map(Notice::to_string));
+        if reasons != self.waiting_for {
+            self.planned(plan);
+            self.waiting(reasons);
+        }
+    }
+
+    fn planned(&mut self, plan: &dyn Fn() -> Plan) {
+        self.on_plan.iter_mut().for_each(|on_plan| on_plan(plan()));
     }
 }
 
@@ -141,9 +157,9 @@ enum Stretch {
 impl<C: Cluster> Session<'_, C> {
     /// Takes the application to its desired state, running no disruptive step that `approval` lacks.
     pub async fn apply(&mut self, approval: &Approval, options: ApplyOptions<'_>) -> Result<(), Error> {
-        let ApplyOptions { timeout, progress, stop } = options;
+        let ApplyOptions { timeout, progress, on_plan, stop } = options;
         let deadline = Instant::now() + timeout.min(Duration::from_secs(u32::MAX.into()));
-        let reporter = Reporter { progress, waiting_for: Vec::new() };
+        let reporter = Reporter { progress, on_plan, waiting_for: Vec::new() };
         let limits = Limits { deadline, stop: stop.fuse() };
         let mut run = Run { approval, limits, reporter, writer: Writer::default(), backoff: backoff() };
         match self.run_under_lease(&mut run).await {
@@ -159,17 +175,17 @@ impl<C: Cluster> Session<'_, C> {
     ///
     /// [`apply`](Self::apply) does this too, but a plan that is made afterwards is less likely to be outdated.
     pub async fn await_turn(&self, waiting_for: impl FnMut(&str) + Send) -> Result<(), Error> {
-        lease::vacancy(self.cluster, self.app(), None, waiting_for).await.map(drop)
+        lease::vacancy(self.cluster, &self.app().lease(), None, waiting_for).await.map(drop)
     }
 
     /// The Lease is taken only once there is something to write, so that an apply at rest writes nothing at all.
     async fn run_under_lease(&mut self, run: &mut Run<'_>) -> Result<(), Error> {
-        let (cluster, app, holder) = (self.cluster, self.app().clone(), lease::new_holder());
+        let (cluster, id, holder) = (self.cluster, self.app().lease(), lease::new_holder());
         let mut stretch = self.converge(run, false).await?;
         while let Stretch::NeedsLease = stretch {
             let waiting =
                 |holder: &str| run.reporter.waiting(vec![format!("the Lease of {holder} to be renewed or to expire")]);
-            let mut lease = match run.limits.around(Lease::acquire(cluster, &app, &holder, waiting)).await? {
+            let mut lease = match run.limits.around(Lease::acquire(cluster, &id, &holder, waiting)).await? {
                 Err(error) if error.is_transient() => {
                     run.retry_after(vec![error.to_string()]).await?;
                     continue;
@@ -196,6 +212,7 @@ impl<C: Cluster> Session<'_, C> {
                 }
                 pass => pass?,
             };
+            run.reporter.planned(&|| self.last_plan());
             if let Some(operation) = pass.operations.iter().find(|operation| !run.approval.allows(&operation.step)) {
                 return Err(Error::Unapproved { step: Box::new(operation.step.clone()) });
             }
@@ -216,8 +233,8 @@ impl<C: Cluster> Session<'_, C> {
             } else if pass.is_paused {
                 return Err(Error::Paused);
             } else if pass.only_waits() {
-                run.reporter.waiting_on(&pass);
-                run.limits.around(self.wait(|pass| run.reporter.waiting_on(pass))).await?;
+                run.reporter.waiting_on(&pass, &|| self.last_plan());
+                run.limits.around(self.wait(|pass, plan| run.reporter.waiting_on(pass, plan))).await?;
             } else if pass.is_converged() {
                 return Ok(Stretch::Converged);
             } else if !pass.has_writes() {

@@ -39,7 +39,7 @@ pub(crate) async fn record_hook(cluster: &impl Cluster, operation: &Operation, u
 }
 
 /// `kubectl describe` finds an object's Events by its UID.
-async fn send(
+pub(crate) async fn send(
     cluster: &impl Cluster,
     (target, uid): (&ObjectRef, Option<&str>),
     kind: &str,

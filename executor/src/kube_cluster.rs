@@ -31,10 +31,24 @@ const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove
 /// For each kind of one API version, its plural and whether it is namespaced.
 type Resources = HashMap<String, (String, bool)>;
 
+/// What each API version serves. Clients of one server can share it.
+#[derive(Default)]
+pub(crate) struct Discovery(Mutex<HashMap<String, Arc<OnceCell<Resources>>>>);
+
+#[cfg(feature = "controller")]
+impl Discovery {
+    /// A kind and its plural, among those that are known so far.
+    pub fn find(&self, api_version: &str, is_it: impl Fn(&str, &str) -> bool) -> Option<(String, String)> {
+        let known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kinds = known.get(api_version)?.get()?.iter();
+        kinds.find(|(kind, (plural, _))| is_it(kind, plural)).map(|(kind, (plural, _))| (kind.clone(), plural.clone()))
+    }
+}
+
 /// A [`Cluster`] that is a real API server.
 pub struct KubeCluster {
-    client: kube::Client,
-    discovery: Mutex<HashMap<String, Arc<OnceCell<Resources>>>>,
+    pub(crate) client: kube::Client,
+    discovery: Arc<Discovery>,
     /// The server's time at some instant, from its Date headers. Its timestamps are compared with this clock.
     clock: Mutex<Option<(SystemTime, Instant)>>,
 }
@@ -46,11 +60,19 @@ impl KubeCluster {
         config
             .headers
             .push((USER_AGENT, http::HeaderValue::from_static(concat!("stsplan/", env!("CARGO_PKG_VERSION")))));
-        let client = kube::Client::try_from(config).map_err(|error| unanswered(&error))?;
-        Ok(Self { client, discovery: Mutex::default(), clock: Mutex::default() })
+        Ok(Self::over(kube::Client::try_from(config).map_err(|error| unanswered(&error))?, Arc::default()))
     }
 
-    async fn call(&self, method: Method, url: &str, body: Option<(&str, &Value)>) -> Result<Value, ApiError> {
+    pub(crate) fn over(client: kube::Client, discovery: Arc<Discovery>) -> Self {
+        Self { client, discovery, clock: Mutex::default() }
+    }
+
+    pub(crate) async fn call(
+        &self,
+        method: Method,
+        url: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Value, ApiError> {
         let request = http::Request::builder().method(method).uri(url);
         let request = match body {
             Some((media_type, json)) => request.header(CONTENT_TYPE, media_type).body(json.to_string().into_bytes()),
@@ -87,7 +109,7 @@ impl KubeCluster {
     /// Asks once for each API version, or again if `needed` is not in the answer: its CRD may be new.
     async fn resources(&self, api_version: &str, needed: Option<&str>) -> Result<Arc<OnceCell<Resources>>, ApiError> {
         let cell = {
-            let mut discovery = self.discovery.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut discovery = self.discovery.0.lock().unwrap_or_else(PoisonError::into_inner);
             let cell = discovery.entry(api_version.into()).or_default();
             if cell.get().is_some_and(|known| needed.is_none_or(|kind| !known.contains_key(kind))) {
                 *cell = Arc::default();
@@ -116,10 +138,7 @@ impl KubeCluster {
 
     async fn list_url(&self, query: &Query) -> Result<String, ApiError> {
         let mut url = self.collection(&query.api_version, &query.kind, &query.namespace).await? + "?";
-        if let Some(name) = &query.name {
-            let escaped = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-            url += &format!("fieldSelector={}&", encode(&format!("metadata.name={escaped}")));
-        }
+        url.extend(query.name.iter().map(|name| format!("fieldSelector={}&", encode(&name_selector(name)))));
         url.extend(query.label.iter().map(|label| format!("labelSelector={}&", encode(label))));
         Ok(url)
     }
@@ -228,6 +247,10 @@ impl Cluster for KubeCluster {
 
 pub(crate) fn encode(text: &str) -> String {
     utf8_percent_encode(text, UNRESERVED).to_string()
+}
+
+pub(crate) fn name_selector(name: &str) -> String {
+    format!("metadata.name={}", name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\="))
 }
 
 fn root(api_version: &str) -> String {

@@ -1,4 +1,4 @@
-//! The Lease that keeps two executors off one application.
+//! The Lease that keeps two executors off one application, or makes one controller the leader.
 //!
 //! A Lease does not fence. So its holder stops well before others may take it, and each disruption also swaps the record.
 
@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stsplan_planner::{ApiError, App, Object, Request, Verb};
+use stsplan_planner::{ApiError, Object, ObjectRef, Request, Verb};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::cluster::{Cluster, get};
@@ -41,21 +41,21 @@ fn holder_of(lease: &Object) -> &str {
     lease.json()["spec"]["holderIdentity"].as_str().unwrap_or_default()
 }
 
-fn unreachable(app: &App) -> impl Fn(ApiError) -> Error {
-    move |source| Error::Read { what: format!("or write {}", app.lease()), source }
+fn unreachable(id: &ObjectRef) -> impl Fn(ApiError) -> Error {
+    move |source| Error::Read { what: format!("or write {id}"), source }
 }
 
 /// Waits until the Lease is free or is `own`, and returns it if it exists. Fails as soon as another renews it.
 pub(crate) async fn vacancy(
     cluster: &impl Cluster,
-    app: &App,
+    id: &ObjectRef,
     own: Option<&str>,
     mut waiting_for: impl FnMut(&str),
 ) -> Result<Option<Object>, Error> {
-    let (id, started) = (app.lease(), Instant::now());
+    let started = Instant::now();
     let mut first_seen: Option<Value> = None;
     loop {
-        let Some(lease) = patiently(|| get(cluster, &id)).await.map_err(unreachable(app))? else { return Ok(None) };
+        let Some(lease) = patiently(|| get(cluster, id)).await.map_err(unreachable(id))? else { return Ok(None) };
         let (holder, spec) = (holder_of(&lease), &lease.json()["spec"]);
         let renewed = spec["renewTime"].as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok());
         let age = renewed.and_then(|time| cluster.now().duration_since(time.into()).ok()).unwrap_or_default();
@@ -79,23 +79,23 @@ pub(crate) async fn vacancy(
 impl<'a, C: Cluster> Lease<'a, C> {
     pub async fn acquire(
         cluster: &'a C,
-        app: &App,
+        id: &ObjectRef,
         holder: &'a str,
         mut waiting_for: impl FnMut(&str),
     ) -> Result<Self, Error> {
         loop {
-            let found = vacancy(cluster, app, Some(holder), &mut waiting_for).await?;
-            let (id, renewed, spec) = (app.lease(), Instant::now(), spec(cluster, holder));
+            let found = vacancy(cluster, id, Some(holder), &mut waiting_for).await?;
+            let (renewed, spec) = (Instant::now(), spec(cluster, holder));
             let metadata = json!({"name": id.name, "namespace": id.namespace});
             let new = json!({"apiVersion": id.api_version, "kind": id.kind, "metadata": metadata, "spec": spec});
             let request = match &found {
                 Some(lease) => Request::patch(lease, json!({"spec": spec})),
-                None => Request::new(Verb::Create, id, new),
+                None => Request::new(Verb::Create, id.clone(), new),
             };
             match cluster.send(&request).await.map(Object::new) {
                 Ok(Some(object)) => return Ok(Self { cluster, holder, object, renewed }),
                 Err(error) if error.code != 409 && (found.is_none() || !error.is_conflict()) => {
-                    return Err(unreachable(app)(error));
+                    return Err(unreachable(id)(error));
                 }
                 _ => sleep(POLL).await,
             }

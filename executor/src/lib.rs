@@ -24,6 +24,8 @@
 pub mod adapters;
 mod apply;
 mod cluster;
+#[cfg(feature = "controller")]
+pub mod controller;
 mod error;
 mod events;
 mod kube_cluster;

@@ -31,8 +31,8 @@ pub struct Session<'a, C> {
     pub(crate) desired: Desired,
     pub(crate) observed: Observed,
     pub(crate) adapter: Option<&'a dyn Adapter>,
-    /// Where to start watching each list of the last observation.
-    versions: Vec<(Query, String)>,
+    /// Each list of the last observation, and where to start watching it. That is empty if it can't be watched.
+    pub(crate) versions: Vec<(Query, String)>,
 }
 
 impl<'a, C: Cluster> Session<'a, C> {
@@ -86,6 +86,12 @@ impl<'a, C: Cluster> Session<'a, C> {
         Self { desired: rules.into_iter().fold(self.desired, Desired::waiving), ..self }
     }
 
+    /// See [`Desired::instance`].
+    #[must_use]
+    pub fn instance(self, uid: impl Into<String>) -> Self {
+        Self { desired: self.desired.instance(uid), ..self }
+    }
+
     /// The application.
     pub fn app(&self) -> &App {
         self.desired.app()
@@ -94,7 +100,12 @@ impl<'a, C: Cluster> Session<'a, C> {
     /// Observes the cluster, has the server dry-run what would change, and plans. It writes nothing.
     pub async fn plan(&mut self) -> Result<Plan, Error> {
         self.observe().await?;
-        Ok(plan(&self.desired, &self.observed))
+        Ok(self.last_plan())
+    }
+
+    /// The plan as of the last observation.
+    pub(crate) fn last_plan(&self) -> Plan {
+        plan(&self.desired, &self.observed)
     }
 
     /// Finds out which cluster this is, so that plans and snapshots name it.
@@ -166,7 +177,7 @@ impl<'a, C: Cluster> Session<'a, C> {
         let verdicts = stream::iter(dry_runs).map(rehearse).buffer_unordered(CONCURRENCY).collect::<Vec<_>>();
         let (listings, verdicts) = tokio::join!(lists(cluster, queries), verdicts);
         for (query, listing) in listings? {
-            self.versions.extend((!listing.version.is_empty()).then(|| (query.clone(), listing.version)));
+            self.versions.push((query.clone(), listing.version));
             self.observed.answer(query, listing.objects);
         }
         verdicts.into_iter().for_each(|(dry_run, result)| self.observed.answer_dry_run(dry_run, result));
@@ -174,11 +185,11 @@ impl<'a, C: Cluster> Session<'a, C> {
     }
 
     /// Follows the last observation's lists for as long as there is only waiting to do, and reports each pass.
-    pub(crate) async fn wait(&mut self, mut report: impl FnMut(&Pass)) {
+    pub(crate) async fn wait(&mut self, mut report: impl FnMut(&Pass, &dyn Fn() -> Plan)) {
         let cluster = self.cluster;
         let watch =
             |(query, version): &(Query, String)| cluster.watch(query, version).map(Some).chain(stream::iter([None]));
-        let watches = Vec::from_iter(self.versions.iter().map(watch));
+        let watches = Vec::from_iter(self.versions.iter().filter(|(_, version)| !version.is_empty()).map(watch));
         let mut events = stream::select_all(watches).chain(stream::iter([None])).ready_chunks(4096);
         loop {
             for event in tokio::time::timeout(TICK, events.next()).await.ok().flatten().unwrap_or_default() {
@@ -189,17 +200,22 @@ impl<'a, C: Cluster> Session<'a, C> {
                     None => return sleep(TICK).await,
                 }
             }
-            self.observed.set_time(cluster.now());
-            // An application's health has no watch, so it is polled.
-            self.observed.forget_facts();
-            let mut decision = next(&self.desired, &self.observed);
-            if let Next::Ask { probes, .. } = &decision {
-                self.probe(probes).await;
-                decision = next(&self.desired, &self.observed);
-            }
-            match decision {
-                Next::Act(pass) if pass.only_waits() => report(&pass),
+            match self.poll().await {
+                Some(pass) if pass.only_waits() => report(&pass, &|| self.last_plan()),
                 _ => return,
+            }
+        }
+    }
+
+    /// Asks the applications again, as their health has no watch, and reads no object. `None` if it would have to.
+    pub(crate) async fn poll(&mut self) -> Option<Pass> {
+        self.observed.set_time(self.cluster.now());
+        self.observed.forget_facts();
+        loop {
+            match next(&self.desired, &self.observed) {
+                Next::Act(pass) => return Some(pass),
+                Next::Ask { probes, .. } if probes.is_empty() => return None,
+                Next::Ask { probes, .. } => self.probe(&probes).await,
             }
         }
     }

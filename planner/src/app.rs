@@ -8,7 +8,8 @@ use crate::json::Json;
 use crate::manifest::InputError;
 use crate::object::{CONFIG_MAP, Object, ObjectRef};
 
-pub(crate) const APP_LABEL: &str = "stsplan.dev/app";
+/// The label that names the application that an object belongs to.
+pub const APP_LABEL: &str = "stsplan.dev/app";
 /// On members outside the application's namespace, where the name alone could mean another application.
 pub(crate) const HOME_ANNOTATION: &str = "stsplan.dev/namespace";
 
@@ -51,7 +52,8 @@ impl App {
         ObjectRef::new("coordination.k8s.io/v1", "Lease", &self.namespace, format!("stsplan.{}", self.name))
     }
 
-    pub(crate) fn record(&self) -> ObjectRef {
+    /// The ConfigMap that holds its record.
+    pub fn record(&self) -> ObjectRef {
         ObjectRef::of(CONFIG_MAP, &self.namespace, format!("stsplan.{}", self.name))
     }
 

@@ -2,18 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::facts::Hook;
+use crate::json::digest;
 use crate::manifest::{InputError, syntax};
 use crate::object::{ObjectRef, SET};
 use crate::plan::{Action, FORMAT_VERSION, Plan, Step};
 
 /// The disruptive and destructive steps that may be run.
-#[derive(Clone, Debug, Default)]
-pub struct Approval {
-    steps: BTreeSet<(Action, ObjectRef, Option<String>)>,
-    claims: BTreeSet<ObjectRef>,
+///
+/// It serializes to a list of short texts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Approval(BTreeSet<String>);
+
+fn key(action: Action, target: &ObjectRef, member: Option<&String>) -> String {
+    format!("{action} {}{}", target.key(), member.map(|member| format!(" {member}")).unwrap_or_default())
+}
+
+fn loss(claim: ObjectRef) -> String {
+    key(Action::Delete, &claim, None)
 }
 
 /// The parts of a saved plan that make it an approval.
@@ -46,10 +54,9 @@ impl Approval {
     }
 
     fn of_steps(steps: &[Step]) -> Self {
-        let planned = steps.iter().filter(|step| step.needs_approval());
-        let planned = planned.map(Step::approval_key);
-        let possible = steps.iter().flat_map(Step::possible_restarts).map(|pod| (Action::Bounce, pod, None));
-        Self { steps: planned.chain(possible).collect(), claims: steps.iter().flat_map(Step::deleted_claims).collect() }
+        let planned = steps.iter().filter(|step| step.needs_approval() && step.hook.is_none()).map(Step::approval_key);
+        let possible = steps.iter().flat_map(Step::possible_restarts).map(|pod| key(Action::Bounce, &pod, None));
+        Self(planned.chain(possible).chain(steps.iter().flat_map(Step::deleted_claims).map(loss)).collect())
     }
 
     /// Reads what `plan -o json` printed, and checks that it covers `current`, which is the plan as of now.
@@ -83,17 +90,24 @@ impl Approval {
     /// Whether a step is approved, or is harmless.
     pub fn allows(&self, step: &Step) -> bool {
         // Who leads may change, so a hook that prepares for a member's going is approved along with that.
-        let has = |action, target: ObjectRef, member| self.steps.contains(&(action, target, member));
         let leaves = || {
             let set = step.target.name.rsplit_once('-').map_or("", |(set, _)| set);
-            has(Action::ScaleDown, ObjectRef::of(SET, &step.target.namespace, set), Some(step.target.name.clone()))
+            let set = ObjectRef::of(SET, &step.target.namespace, set);
+            self.0.contains(&key(Action::ScaleDown, &set, Some(&step.target.name)))
         };
         let is_listed = || match step.hook {
-            Some(Hook::Handover) => has(Action::Bounce, step.target.clone(), None) || leaves(),
+            Some(Hook::Handover) => self.0.contains(&key(Action::Bounce, &step.target, None)) || leaves(),
             Some(_) => leaves(),
-            None => self.steps.contains(&step.approval_key()),
+            None => self.0.contains(&step.approval_key()),
         };
-        (!step.needs_approval() || is_listed()) && step.deleted_claims().all(|claim| self.claims.contains(&claim))
+        (!step.needs_approval() || is_listed()) && step.deleted_claims().all(|claim| self.0.contains(&loss(claim)))
+    }
+}
+
+impl Plan {
+    /// A short digest of the manifests and of all that needs approval. The harmless steps don't change it.
+    pub fn approval_code(&self) -> String {
+        digest(&(&self.digest, Approval::of(self)))[..16].into()
     }
 }
 
@@ -114,7 +128,7 @@ impl Step {
         }
     }
 
-    fn approval_key(&self) -> (Action, ObjectRef, Option<String>) {
-        (self.action, self.target.clone(), self.member.clone())
+    fn approval_key(&self) -> String {
+        key(self.action, &self.target, self.member.as_ref())
     }
 }

@@ -8,7 +8,7 @@ use crate::desired::{Aim, Desired};
 use crate::facts::Probe;
 use crate::needs;
 use crate::notice::{Notice, Refusal, Refuse, Warn};
-use crate::object::{NAMESPACE, ObjectRef};
+use crate::object::{NAMESPACE, Object, ObjectRef};
 use crate::observed::{DryRun, Observed};
 use crate::plan::{Action, FORMAT_VERSION, Plan};
 use crate::record::Record;
@@ -74,7 +74,7 @@ impl Pass {
 ///
 /// It works with whatever `observed` holds. A write that has no dry run there is marked unverified.
 pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
-    let (digest, stored) = (desired.approval_digest(), Record::read(&desired.app, observed));
+    let (digest, stored) = (desired.approval_digest(), desired.record(observed));
     let desired = &*desired.completed(observed, stored.as_ref().ok().and_then(Option::as_ref));
     let (mut cx, schedule) = prepare(desired, observed, stored, true);
     let frontier = schedule.frontier(&mut cx.record);
@@ -110,7 +110,7 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
     if !queries.is_empty() {
         return Next::Ask { queries: queries.into_iter().collect(), dry_runs: Vec::new(), probes: Vec::new() };
     }
-    let stored = Record::read(&desired.app, observed);
+    let stored = desired.record(observed);
     let desired = &*desired.completed(observed, stored.as_ref().ok().and_then(Option::as_ref));
     let (mut cx, schedule) = prepare(desired, observed, stored, false);
     if !cx.queries.is_empty() || !cx.dry_runs.is_empty() {
@@ -137,7 +137,9 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
         pass.operations.retain(|operation| operation.step.target == home);
         pass.founds_namespace = true;
     } else if matches!(desired.aim, Aim::Destroy { .. }) && pass.is_converged() {
-        pass.record = observed.get(&desired.app.record()).map(|record| Request::delete(record, "Background"));
+        let is_own = |_: &&Object| desired.is_instance_of(&cx.record);
+        pass.record =
+            observed.get(&desired.app.record()).filter(is_own).map(|record| Request::delete(record, "Background"));
     } else if cx.record != cx.stored.unwrap_or_default() {
         pass.record = Some(cx.record.write(&desired.app, observed));
     }

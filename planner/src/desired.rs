@@ -75,6 +75,7 @@ pub struct Desired {
     pub(crate) policy: Arc<Policy>,
     /// What the record is to say of the policy, from then on.
     pub(crate) terms: Option<Terms>,
+    pub(crate) instance: Option<String>,
 }
 
 impl Desired {
@@ -120,6 +121,32 @@ impl Desired {
         self
     }
 
+    /// Ties the application to the UID of the resource that describes it. What is on record for another resource of
+    /// the same name is then not this one's to prune or to finish.
+    #[must_use]
+    pub fn instance(self, uid: impl Into<String>) -> Self {
+        Self { instance: Some(uid.into()), ..self }
+    }
+
+    /// The error says why the ConfigMap in the record's place can't be used.
+    pub(crate) fn record(&self, observed: &Observed) -> Result<Option<Record>, String> {
+        let own = |record: Record| match self.is_instance_of(&record) {
+            true => record,
+            // A set that is half replaced has to be put back, whoever started that.
+            false => Record {
+                serial: record.serial,
+                instance: record.instance,
+                recreating: record.recreating,
+                ..Record::default()
+            },
+        };
+        Ok(Record::read(&self.app, observed)?.map(own))
+    }
+
+    pub(crate) fn is_instance_of(&self, record: &Record) -> bool {
+        self.instance.is_none() || record.instance.is_none() || self.instance == record.instance
+    }
+
     /// The digest that an approval goes by.
     pub(crate) fn approval_digest(&self) -> String {
         if self.policy.waive.is_empty() { self.digest.clone() } else { digest(&(&self.digest, &self.policy.waive)) }
@@ -158,6 +185,7 @@ impl Desired {
             document: None,
             policy: Arc::default(),
             terms: None,
+            instance: None,
         }
     }
 

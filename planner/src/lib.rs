@@ -50,7 +50,7 @@ mod survey;
 mod volumes;
 mod work;
 
-pub use app::App;
+pub use app::{APP_LABEL, App};
 pub use approval::{Approval, SavedPlanError};
 pub use decide::{Next, Pass, next, plan};
 pub use desired::{Desired, Placement};

@@ -6,7 +6,6 @@ use crate::app::APP_LABEL;
 use crate::desired::Desired;
 use crate::object::{CLAIM, ObjectRef, POD, SET};
 use crate::observed::Observed;
-use crate::record::Record;
 use crate::request::Query;
 
 /// The StatefulSet controller puts this label on every pod that it makes.
@@ -16,7 +15,7 @@ const MOST_BY_NAME: usize = 3;
 
 /// The lists that `observed` still lacks. An answer can call for more.
 pub(crate) fn missing(desired: &Desired, observed: &Observed) -> BTreeSet<Query> {
-    let record = Record::read(&desired.app, observed).ok().flatten().unwrap_or_default();
+    let record = desired.record(observed).ok().flatten().unwrap_or_default();
     let members = |id: &ObjectRef| Query {
         label: Some(format!("{APP_LABEL}={}", desired.app.name())),
         ..Query::all(&id.api_version, &id.kind, &id.namespace)

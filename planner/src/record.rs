@@ -21,6 +21,9 @@ pub(crate) const RECORD_KEY: &str = "record.json";
 pub(crate) struct Record {
     /// Rises before each round of writes. An executor that acts on an old observation then fails to swap the record.
     pub serial: u64,
+    /// The UID of the resource that describes the application, if one does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
     /// Written ahead of the objects. Only what is here, and still carries our label, is ever pruned.
     pub inventory: BTreeSet<ObjectRef>,
     /// The object that is being replaced, as it was. Of anything but a StatefulSet, only what others own.

@@ -10,7 +10,7 @@ use crate::desired::Desired;
 use crate::json::Json;
 use crate::manifest::decode_base64;
 use crate::observed::Observed;
-use crate::record::{RECORD_KEY, Record};
+use crate::record::RECORD_KEY;
 
 pub(crate) const HIDDEN: &str = "(hidden)";
 const LONGEST_MESSAGE: usize = 1000;
@@ -87,7 +87,7 @@ pub struct Scrubber {
 impl Scrubber {
     /// Knows the secret values of the manifests, and of the live objects that they name or replace.
     pub fn new(desired: &Desired, observed: &Observed) -> Self {
-        let record = Record::read(&desired.app, observed).ok().flatten().unwrap_or_default();
+        let record = desired.record(observed).ok().flatten().unwrap_or_default();
         let live = desired.objects.keys().chain(&record.inventory).filter_map(|id| observed.get(id));
         let objects = desired.objects.values().chain(live).map(|object| object.json()).chain(&record.recreating);
         let mut needles = BTreeSet::new();

@@ -12,7 +12,7 @@ use crate::json::{Json, hex};
 use crate::manifest::{Flaw, InputError, syntax};
 use crate::object::{BUDGET, CLAIM, NODE, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS};
 use crate::observed::Observed;
-use crate::record::{RECORD_KEY, Record};
+use crate::record::RECORD_KEY;
 use crate::request::Query;
 use crate::secrets::{HIDDEN, each_secret};
 
@@ -103,7 +103,7 @@ impl Observed {
 
     /// The application's objects as one List, with a salted hash in place of each secret value.
     pub fn snapshot(&self, desired: &Desired) -> Value {
-        let record = Record::read(&desired.app, self).ok().flatten().unwrap_or_default();
+        let record = desired.record(self).ok().flatten().unwrap_or_default();
         let record_id = desired.app.record();
         let mut items: BTreeMap<&ObjectRef, &Object> = BTreeMap::new();
         let mut add = |objects: Vec<_>| items.extend(objects.into_iter().map(|object: &Object| (object.id(), object)));

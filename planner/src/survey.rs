@@ -133,6 +133,9 @@ fn note_policy(schedule: &mut Schedule, cx: &mut Context<'_>) {
         schedule.add(Stage::RESUME, Move { step: Some(step), now: Now::Send(Work::new("recorded", [])) });
     }
     cx.record.terms.clone_from(&desired.terms);
+    if matches!(desired.aim, Aim::Converge { .. }) && desired.instance.is_some() {
+        cx.record.instance.clone_from(&desired.instance);
+    }
     if matches!(desired.aim, Aim::Converge { .. }) && desired.document.is_none() && desired.terms.is_some() {
         cx.warn(Warn::StoredPolicy.about(&id));
     }

@@ -6,6 +6,7 @@
 mod applications;
 mod containers;
 mod control_plane;
+mod controller;
 mod harness;
 #[path = "../../planner/tests/support/manifests.rs"]
 mod manifests;

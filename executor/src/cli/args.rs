@@ -1,5 +1,6 @@
 //! The command line's grammar.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -99,6 +100,19 @@ pub enum Command {
         #[command(flatten)]
         execution: Execution,
     },
+    /// Keep the cluster's StatefulApps as they are described
+    Controller(Controller),
+    /// Print the CRD, RBAC and Deployment that run the controller [default namespace: stsplan-system]
+    Install {
+        /// The controller's image, as the Containerfile builds it
+        #[arg(long, default_value = concat!("stsplan:", env!("CARGO_PKG_VERSION")))]
+        image: String,
+    },
+    /// Print manifests as one StatefulApp, for the controller
+    Wrap {
+        #[command(flatten)]
+        source: Source,
+    },
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -129,6 +143,22 @@ pub struct Waivers {
     /// Set a rule aside for this run, by the name in brackets after its wait or refusal
     #[arg(long = "waive", value_name = "RULE", value_delimiter = ',')]
     pub rules: Vec<Waiver>,
+}
+
+#[derive(Args)]
+pub struct Controller {
+    /// Watch only these namespaces, and the one of --namespace [default: all]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    pub namespaces: Vec<String>,
+    /// Watch only the StatefulApps with these labels
+    #[arg(short = 'l', long)]
+    pub selector: Option<String>,
+    /// The Lease that replicas elect a leader by. Controllers that split a fleet need one each
+    #[arg(long, default_value = "stsplan-controller", value_name = "NAME")]
+    pub lease: String,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, default_value = "0.0.0.0:8080", value_name = "ADDRESS")]
+    pub listen: SocketAddr,
 }
 
 #[derive(Args)]

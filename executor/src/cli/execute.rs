@@ -47,7 +47,7 @@ pub async fn execute(
 }
 
 /// The first signal lets the write in flight end and the Lease go. A second does not wait for that.
-async fn interruption() {
+pub async fn interruption() {
     signal().await;
     tokio::spawn(async {
         signal().await;

@@ -2,6 +2,7 @@
 
 mod args;
 mod connect;
+mod controller;
 mod execute;
 mod failure;
 mod input;
@@ -98,6 +99,12 @@ async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
         Command::Destroy { app, delete_claims, execution } => {
             let (cluster, app, _) = find(&connection, &app).await?;
             execute(Session::new(&cluster, Desired::destroyed(app, delete_claims)), &execution, None).await
+        }
+        Command::Controller(settings) => controller::run(&connection, settings).await,
+        Command::Install { image } => controller::install(&connection, &image),
+        Command::Wrap { source } => {
+            let placement = connection.placement(&source, connection.given_namespace().unwrap_or("default").into());
+            terminal::print_yaml(&[input::manifests(&source)?.wrapped(&placement)?])
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -24,6 +24,10 @@ pub fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
     print(&(serde_json::to_string_pretty(value).map_err(|error| Failure::error(error.to_string()))? + "\n"))
 }
 
+pub fn print_yaml(documents: &[serde_json::Value]) -> Result<(), Failure> {
+    print(&serde_saphyr::to_string_multiple(documents).map_err(|error| Failure::error(error.to_string()))?)
+}
+
 pub fn print_plan(plan: &Plan) -> Result<(), Failure> {
     print(&plan.to_text(console::colors_enabled()))
 }

@@ -11,8 +11,10 @@ use serde_json::Value;
 pub(crate) use self::reader::read;
 pub(crate) use self::schema::decode_base64;
 use self::syntax::{Origin, Path, Segment};
+use crate::desired::{Desired, Placement};
 use crate::json::Json;
-use crate::object::{Object, ObjectRef};
+use crate::object::{Object, ObjectRef, SECRET};
+use crate::observed::Observed;
 use crate::policy::{self, StatefulApp};
 
 /// The most bytes that one file of manifests may hold.
@@ -100,6 +102,28 @@ impl Manifests {
         normalize::secret(&id, &mut value).map_err(blame)?;
         self.objects.extend(Object::new(value).map(|object| (object, origin)));
         Ok(())
+    }
+
+    /// Fails if there is a Secret, which a custom resource can't keep secret.
+    pub fn check_for_secrets(&self) -> Result<(), InputError> {
+        let advice = "whoever can read the StatefulApp could read this; create the Secret apart from it, and refer to it by name";
+        let secret = self.objects.iter().find(|(object, _)| object.id().is(SECRET));
+        secret.map_or(Ok(()), |(secret, origin)| Err(origin.error(Some(secret.id()), &Flaw::new(&[], advice))))
+    }
+
+    /// One StatefulApp, with the policy if there is one and with the objects in its `spec.resources`.
+    pub fn wrapped(&self, placement: &Placement) -> Result<Value, InputError> {
+        self.check_for_secrets()?;
+        let app = Desired::new(self, placement, &Observed::default())?.app;
+        let document = self.app.as_ref().map(|(document, _)| document);
+        let is_placed = placement.enforce_namespace || document.is_some_and(|document| document.namespace.is_some());
+        let mut wrapped = StatefulApp::id(if is_placed { app.namespace() } else { "" }, app.name()).skeleton();
+        wrapped.put(&["spec"], document.map(|document| document.spec.clone()));
+        wrapped.put(
+            &["spec", "resources"],
+            Value::from_iter(self.objects.iter().map(|(object, _)| object.json().clone())),
+        );
+        Ok(wrapped)
     }
 
     /// The API versions in use. [`Observed`](crate::Observed) should hold their kinds before they are resolved.

@@ -14,7 +14,6 @@ use crate::facts::HookCall;
 use crate::notice::Notice;
 use crate::observed::Observed;
 use crate::plan::Plan;
-use crate::record::Record;
 use crate::request::{ApiError, Request};
 
 /// How an apply ended.
@@ -134,7 +133,7 @@ impl Trial {
         let observed = Observed { kinds: self.world.state.kinds.clone(), ..Observed::default() };
         let (approval, faults) = (Approval::default(), faults.to_vec());
         let mut run = Run { desired, observed, approval, faults, writes: 0, stale_by: None, has_patient: false };
-        let record = Record::read(&desired.app, &self.world.state).ok().flatten();
+        let record = desired.record(&self.world.state).ok().flatten();
         let asked = desired.completed(&self.world.state, record.as_ref());
         self.checker.begin(asked.objects.values(), asked.policy.to_json(), desired.is_pruning());
         self.start(&mut run);

@@ -30,7 +30,9 @@ pub(crate) fn is_removed(member: &Object, cx: &mut Context<'_>) -> bool {
         _ if is_pinned => Warn::Kept("an annotation says to keep it"),
         Aim::Destroy { delete_claims: true } if id.is(CLAIM) => return true,
         _ if id.holds_data() => Warn::Kept("that could delete data; delete it by hand if you mean to"),
-        _ if member.controller().is_some_and(|owner| owner["kind"] != "StatefulApp") && !is_destroy => {
+        _ if member.controller().is_some_and(|owner| owner["uid"].as_str() != desired.instance.as_deref())
+            && !is_destroy =>
+        {
             Warn::Kept("a controller has taken it over")
         }
         _ if !id.is(SET) && owned_claim(member, cx).is_some() => Warn::Kept("a claim that it owns would go with it"),

@@ -1,6 +1,8 @@
 //! The document around the policy.
 
+use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Policy;
@@ -16,9 +18,42 @@ pub(crate) struct StatefulApp {
     pub name: String,
     pub namespace: Option<String>,
     pub policy: Policy,
+    /// The spec as it was written, without its resources.
+    pub spec: Value,
 }
 
-#[derive(serde::Deserialize)]
+/// The fields of the spec that only the controller reads. They are no part of the policy, or of its digest.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "here they are only checked")]
+struct ControllerSettings {
+    /// The controller acts as this account. The default is `default`.
+    service_account_name: Option<String>,
+    /// Whether the controller's disruptive steps wait for a person.
+    approval: Option<ApprovalMode>,
+    /// What the controller does when the resource is deleted.
+    deletion_policy: Option<DeletionPolicy>,
+}
+
+const CONTROLLER_FIELDS: [&str; 3] = ["serviceAccountName", "approval", "deletionPolicy"];
+
+#[derive(Deserialize, JsonSchema)]
+enum ApprovalMode {
+    /// The spec is the approval.
+    Automatic,
+    /// They wait until the annotation `stsplan.dev/approve` has the digest that the status gives.
+    Manual,
+}
+
+#[derive(Deserialize, JsonSchema)]
+enum DeletionPolicy {
+    /// Destroy the application. Its claims stay, unless the policy says otherwise.
+    Delete,
+    /// Leave everything running.
+    Orphan,
+}
+
+#[derive(Deserialize)]
 struct Document {
     #[serde(default)]
     spec: Policy,
@@ -44,23 +79,31 @@ impl StatefulApp {
             Some(_) => return Err(Flaw::new(&["spec", "resources"], "expected a list")),
         };
         value.retain_fields(&|field| !field.is_null());
+        let spec = value["spec"].clone();
+        let settings = CONTROLLER_FIELDS.into_iter().filter_map(|field| Some((field, value.remove(&["spec", field])?)));
+        read::<ControllerSettings>(&Value::from_iter(settings), false).map_err(|flaw| flaw.under("spec"))?;
         let Document { spec: policy } = read(&value, false)?;
         policy.check()?;
         let namespace = metadata["namespace"].as_str().filter(|name| !name.is_empty()).map(String::from);
-        Ok((Self { name: metadata["name"].text().into(), namespace, policy }, resources))
+        Ok((Self { name: metadata["name"].text().into(), namespace, policy, spec }, resources))
     }
 }
 
-/// The JSON Schema of a `StatefulApp`.
+/// The JSON Schema of a `StatefulApp`. It has no references.
 pub fn schema() -> Value {
-    let mut spec = SchemaSettings::draft07().into_generator().into_root_schema_for::<Policy>().to_value();
-    spec.retain_fields(&|field| !field.is_null());
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    let mut spec = settings.clone().into_generator().into_root_schema_for::<Policy>().to_value();
+    let controller = settings.into_generator().into_root_schema_for::<ControllerSettings>().to_value();
+    CONTROLLER_FIELDS
+        .iter()
+        .for_each(|field| spec.put(&["properties", field], controller["properties"][field].clone()));
     let resources =
         json!({"description": "The application's manifests.", "type": "array", "items": {"type": "object"}});
     spec.put(&["properties", "resources"], resources);
-    let [dialect, definitions, _] = ["$schema", "definitions", "title"].map(|key| spec.remove(&[key]));
+    spec.retain_fields(&|field| !field.is_null());
+    let [dialect, _] = ["$schema", "title"].map(|key| spec.remove(&[key]));
     json!({
-        "$schema": dialect, "title": KIND, "definitions": definitions,
+        "$schema": dialect, "title": KIND,
         "type": "object", "required": ["apiVersion", "kind", "metadata"], "additionalProperties": false,
         "properties": {
             "apiVersion": {"const": API_VERSION}, "kind": {"const": KIND},

@@ -136,7 +136,7 @@ fn the_published_schema_is_the_one_that_is_read() {
     }
     assert_eq!(serde_json::from_slice::<Value>(&std::fs::read(path).unwrap()).unwrap(), schema);
     let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/policy.md")).unwrap();
-    for rule in schema["definitions"]["Waiver"]["oneOf"].as_array().unwrap() {
+    for rule in schema["properties"]["spec"]["properties"]["waive"]["items"]["oneOf"].as_array().unwrap() {
         let name = rule["const"].as_str().unwrap().parse::<Waiver>().unwrap().name();
         assert!(rule["const"] == json!(name) && manual.contains(&format!("| `{name}` |")), "{name}");
     }

@@ -4,6 +4,7 @@ mod benchmark;
 mod custom;
 mod etcd;
 mod opensearch;
+mod operator;
 mod redis_cluster;
 mod redis_sentinel;
 

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod commands;
+mod controller;
 mod corpus;
 mod derived;
 mod faults;

@@ -1,6 +1,7 @@
 //! What the end-to-end tests share.
 
 mod api;
+pub mod controller;
 mod history;
 mod process;
 mod proxy;

@@ -136,6 +136,7 @@ impl Sandbox {
     pub fn path(&self, resource: &str) -> String {
         let root = match resource.split(['/', '?']).next().unwrap() {
             "statefulsets" | "deployments" => "apis/apps/v1",
+            "statefulapps" => "apis/stsplan.dev/v1alpha1",
             "jobs" => "apis/batch/v1",
             "leases" => "apis/coordination.k8s.io/v1",
             "poddisruptionbudgets" => "apis/policy/v1",

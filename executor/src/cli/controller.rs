@@ -1,0 +1,40 @@
+//! `controller` and `install`.
+
+use std::collections::BTreeSet;
+
+use stsplan::controller::{self, Options};
+use stsplan::planner::App;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::args::{Connection, Controller};
+use crate::execute::interruption;
+use crate::failure::Failure;
+use crate::terminal;
+
+pub async fn run(connection: &Connection, settings: Controller) -> Result<(), Failure> {
+    let namespaces =
+        BTreeSet::from_iter(settings.namespaces.into_iter().chain(connection.given_namespace().map(String::from)));
+    namespaces.iter().try_for_each(|namespace| check(namespace))?;
+    let (cluster, home) = connection.open().await?;
+    let mut options = Options::new(&settings.lease, &home);
+    (options.namespaces, options.selector, options.address) =
+        (Vec::from_iter(namespaces), settings.selector, settings.listen);
+
+    // kube's own lines repeat at every retry, and may quote a reply.
+    let only_ours = Targets::new().with_target("stsplan", LevelFilter::INFO);
+    let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false).with_target(false);
+    let _ = tracing_subscriber::registry().with(lines.with_writer(std::io::stderr)).with(only_ours).try_init();
+    let listen = |error| Failure::error(format!("can't listen on {}: {error}", settings.listen));
+    controller::run(cluster, options, interruption()).await.map_err(listen)
+}
+
+pub fn install(connection: &Connection, image: &str) -> Result<(), Failure> {
+    let namespace = connection.given_namespace().unwrap_or("stsplan-system");
+    check(namespace)?;
+    terminal::print_yaml(&controller::manifests(image, namespace))
+}
+
+fn check(namespace: &str) -> Result<(), Failure> {
+    Ok(App::new("stsplan", namespace).map(drop)?)
+}

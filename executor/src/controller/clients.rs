@@ -1,0 +1,183 @@
+//! The controller's own client, and one for each service account that it acts as. All share one pool of connections.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use http::{HeaderValue, Method, Request, Response};
+use kube::client::Body;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::metrics::{Metrics, RequestLabels};
+use crate::kube_cluster::{Discovery, KubeCluster};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Account {
+    pub namespace: String,
+    pub name: String,
+}
+
+pub(super) struct Clients {
+    pub own: KubeCluster,
+    pub discovery: Arc<Discovery>,
+    base: kube::Client,
+    metrics: Arc<Metrics>,
+    tenants: Mutex<HashMap<Account, Weak<KubeCluster>>>,
+}
+
+impl Clients {
+    pub fn new(cluster: KubeCluster, metrics: Arc<Metrics>) -> Self {
+        let (base, discovery) = (cluster.client, Arc::<Discovery>::default());
+        Self { own: layered(&base, &discovery, &metrics, None), discovery, base, metrics, tenants: Mutex::default() }
+    }
+
+    pub fn acting_as(&self, account: &Account) -> Arc<KubeCluster> {
+        let mut tenants = self.tenants.lock().unwrap_or_else(PoisonError::into_inner);
+        tenants.get(account).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let cluster = Arc::new(layered(&self.base, &self.discovery, &self.metrics, Some(account.clone())));
+            tenants.retain(|_, other| other.strong_count() > 0);
+            tenants.insert(account.clone(), Arc::downgrade(&cluster));
+            cluster
+        })
+    }
+}
+
+/// Every request passes through here, so none can miss its impersonation, its namespace's fence or its count.
+fn layered(
+    base: &kube::Client,
+    discovery: &Arc<Discovery>,
+    metrics: &Arc<Metrics>,
+    account: Option<Account>,
+) -> KubeCluster {
+    let parts = Arc::new((base.clone(), discovery.clone(), metrics.clone(), account));
+    let send = move |mut request: Request<Body>| {
+        let parts = parts.clone();
+        async move {
+            let (base, discovery, metrics, account) = &*parts;
+            let (route, start) = (Route::of(&request), Instant::now());
+            let reply = match account.as_ref().map(|account| route.admit(account)).transpose() {
+                Err(why) => Ok(forbidden(&why)),
+                Ok(user) => {
+                    request
+                        .headers_mut()
+                        .extend(user.map(|user| (http::HeaderName::from_static("impersonate-user"), user)));
+                    base.send(request).await
+                }
+            };
+            metrics.requested(
+                route.labels(discovery, reply.as_ref().ok().map(|it| it.status().as_u16())),
+                start.elapsed(),
+            );
+            reply
+        }
+    };
+    KubeCluster::over(kube::Client::new(tower::service_fn(send), "default"), discovery.clone())
+}
+
+fn forbidden(message: &str) -> Response<Body> {
+    let status = json!({"kind": "Status", "status": "Failure", "reason": "Forbidden", "code": 403, "message": message});
+    let mut reply = Response::new(status.to_string().into_bytes().into());
+    *reply.status_mut() = http::StatusCode::FORBIDDEN;
+    reply
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Route {
+    api_version: String,
+    namespace: String,
+    /// Empty for discovery.
+    plural: String,
+    verb: &'static str,
+}
+
+impl Route {
+    fn of<B>(request: &Request<B>) -> Self {
+        let segments = Vec::from_iter(request.uri().path().split('/').filter(|segment| !segment.is_empty()));
+        let (api_version, rest) = match &segments[..] {
+            ["api", version, rest @ ..] => ((*version).into(), rest),
+            ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
+            rest => (String::new(), rest),
+        };
+        let (namespace, rest) = match rest {
+            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
+            rest => ("", rest),
+        };
+        let has = |option: &str| request.uri().query().is_some_and(|query| query.split('&').any(|it| it == option));
+        let verb = match (request.method().clone(), rest.get(2).copied()) {
+            _ if has("dryRun=All") => "dry-run",
+            (_, Some("eviction")) => "evict",
+            (_, Some("portforward" | "exec")) => "connect",
+            (Method::GET, _) if has("watch=true") => "watch",
+            (Method::GET, _) if rest.len() == 1 => "list",
+            (Method::GET, _) => "get",
+            (Method::POST, _) => "create",
+            (Method::DELETE, _) => "delete",
+            _ => "patch",
+        };
+        Self {
+            api_version,
+            namespace: namespace.into(),
+            plural: rest.first().copied().unwrap_or_default().into(),
+            verb,
+        }
+    }
+
+    /// The user to act as. Outside its namespace an application may only read what tells of volumes and zones.
+    fn admit(&self, account: &Account) -> Result<HeaderValue, String> {
+        let is_harmless =
+            ["", "storageclasses", "nodes"].contains(&&*self.plural) && ["get", "list", "watch"].contains(&self.verb);
+        if self.namespace != account.namespace && !(is_harmless && self.namespace.is_empty()) {
+            return Err(format!("a StatefulApp acts only within its own namespace, {}", account.namespace));
+        }
+        let is_name =
+            !account.name.is_empty() && account.name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+        let user = format!("system:serviceaccount:{}:{}", account.namespace, account.name).try_into().ok();
+        user.filter(|_| is_name).ok_or_else(|| format!("spec.serviceAccountName: {:?} is not a name", account.name))
+    }
+
+    fn labels(self, discovery: &Discovery, status: Option<u16>) -> RequestLabels {
+        let kind = discovery.find(&self.api_version, |_, plural| plural == self.plural).map(|(kind, _)| kind);
+        let error = match status {
+            None => "no-answer",
+            Some(..=399) => "",
+            Some(401 | 403) => "forbidden",
+            Some(404) => "not-found",
+            Some(409) => "conflict",
+            Some(429) => "throttled",
+            Some(500..) => "server",
+            Some(_) => "invalid",
+        };
+        let kind = kind.unwrap_or_else(|| if self.plural.is_empty() { "discovery" } else { "other" }.into());
+        let outcome = if error.is_empty() { "success" } else { "error" };
+        RequestLabels { namespace: self.namespace, kind, verb: self.verb, outcome, error }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_account_is_kept_within_its_namespace() {
+        let admits = |name: &str, method: &str, uri: &str| {
+            let request = Request::builder().method(method).uri(uri).body(()).unwrap();
+            Route::of(&request).admit(&Account { namespace: "team".into(), name: name.into() }).is_ok()
+        };
+        let cases = [
+            ("PATCH", "/apis/apps/v1/namespaces/team/statefulsets/db", true),
+            ("GET", "/api/v1/namespaces/team/pods/db-0/portforward?ports=1", true),
+            ("GET", "/apis/apps/v1", true),
+            ("GET", "/apis/storage.k8s.io/v1/storageclasses?limit=1", true),
+            ("DELETE", "/apis/storage.k8s.io/v1/storageclasses/fast", false),
+            ("GET", "/api/v1/nodes/a/exec", false),
+            ("GET", "/api/v1/secrets", false),
+            ("GET", "/api/v1/namespaces/team-b/secrets/a", false),
+            ("PATCH", "/api/v1/namespaces/team", false),
+            ("PATCH", "/apis/rbac.authorization.k8s.io/v1/clusterroles/a?dryRun=All", false),
+        ];
+        for (method, uri, expected) in cases {
+            assert_eq!(admits("db", method, uri), expected, "{method} {uri}");
+        }
+        assert!(!admits("", "GET", "/api/v1") && !admits("a:b", "GET", "/api/v1"));
+    }
+}

@@ -1,0 +1,94 @@
+//! The watches that wake an application at rest. Applications of one account share them, and they carry only metadata.
+//!
+//! Pods and claims need none: whatever happens to those shows in their set's status.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use futures::StreamExt;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use stsplan_planner::{APP_LABEL, App, Query};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+
+use super::clients::{Account, Clients};
+
+type Listeners = Mutex<HashMap<String, Weak<Notify>>>;
+
+/// One watch. It ends when its last application drops it.
+pub(super) struct Feed {
+    listeners: Arc<Listeners>,
+    _task: JoinSet<()>,
+}
+
+/// An account, an API version, a kind, and the one name that is watched if not all members are.
+type Key = (Account, String, String, Option<String>);
+
+#[derive(Default)]
+pub(super) struct Feeds(Mutex<HashMap<Key, Weak<Feed>>>);
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Feeds {
+    /// Has `bell` rung when the answer to this query may have changed, if that is one that needs a watch.
+    pub fn follow(
+        &self,
+        clients: &Clients,
+        account: &Account,
+        app: &App,
+        query: &Query,
+        bell: &Arc<Notify>,
+    ) -> Option<Arc<Feed>> {
+        let is_of_members = query.label.as_ref().is_some_and(|label| label.starts_with(APP_LABEL));
+        let is_configuration = ["ConfigMap", "Secret"].contains(&&*query.kind);
+        let name = query.name.clone().filter(|name| is_configuration && *name != app.record().name);
+        if !is_of_members && name.is_none() {
+            return None;
+        }
+        let (_, plural) = clients.discovery.find(&query.api_version, |kind, _| kind == query.kind)?;
+        let (key, mut feeds) = ((account.clone(), query.api_version.clone(), query.kind.clone(), name), lock(&self.0));
+        let feed = feeds.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let feed = Arc::new(Feed::start(clients.acting_as(account).client.clone(), &key, &plural));
+            feeds.retain(|_, other| other.strong_count() > 0);
+            feeds.insert(key, Arc::downgrade(&feed));
+            feed
+        });
+        let earlier = lock(&feed.listeners).insert(app.name().into(), Arc::downgrade(bell));
+        // It may have missed a change between its observation and now.
+        if earlier.is_none_or(|earlier| earlier.strong_count() == 0) {
+            bell.notify_one();
+        }
+        Some(feed)
+    }
+}
+
+impl Feed {
+    fn start(client: kube::Client, (account, api_version, kind, name): &Key, plural: &str) -> Self {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
+        let api = Api::<PartialObjectMeta<DynamicObject>>::namespaced_with(client, &account.namespace, &resource);
+        let config = match name {
+            Some(name) => watcher::Config::default().fields(&crate::kube_cluster::name_selector(name)),
+            None => watcher::Config::default().labels(APP_LABEL),
+        };
+        let (listeners, is_for_all, mut task) = (Arc::<Listeners>::default(), name.is_some(), JoinSet::new());
+        let shared = listeners.clone();
+        task.spawn(watcher(api, config).default_backoff().for_each(move |event| {
+            let mut listeners = lock(&shared);
+            let ring = |bell: &Weak<Notify>| bell.upgrade().map(|bell| bell.notify_one()).is_some();
+            match event {
+                Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) if !is_for_all => {
+                    object.labels().get(APP_LABEL).and_then(|app| listeners.get(app)).map(ring);
+                }
+                Ok(watcher::Event::Init | watcher::Event::InitApply(_)) | Err(_) => {}
+                Ok(_) => listeners.retain(|_, bell| ring(bell)),
+            }
+            std::future::ready(())
+        }));
+        Self { listeners, _task: task }
+    }
+}

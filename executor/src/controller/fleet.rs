@@ -1,0 +1,94 @@
+//! Keeps one task for each `StatefulApp`.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::{Instrument, error, info_span, warn};
+
+use super::resource::{KIND, PLURAL, Resource};
+use super::{Options, Shared, worker};
+
+/// Less than a pod's usual grace period, and enough for a handover.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(25);
+
+/// To drop this future stops every task at once. After `shutdown`, each is let finish the write that it is at.
+pub(super) async fn manage(shared: &Arc<Shared>, options: &Options, shutdown: impl Future<Output = ()>) {
+    let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("stsplan.dev", "v1alpha1", KIND), PLURAL);
+    let client = || shared.clients.own.client.clone();
+    let apis = match &options.namespaces[..] {
+        [] => vec![Api::<DynamicObject>::all_with(client(), &resource)],
+        some => some.iter().map(|namespace| Api::namespaced_with(client(), namespace, &resource)).collect(),
+    };
+    let config = watcher::Config { label_selector: options.selector.clone(), ..watcher::Config::default() };
+    let watch = |(scope, api)| watcher(api, config.clone()).default_backoff().map(move |event| (scope, event)).boxed();
+    let mut events = std::pin::pin!(stream::select_all(apis.into_iter().enumerate().map(watch)).take_until(shutdown));
+
+    let mut fleet = Fleet { shared, workers: HashMap::new(), unseen: HashSet::new(), tasks: JoinSet::new() };
+    let mut last_error = String::new();
+    while let Some((scope, event)) = events.next().await {
+        match event.map_err(|error| error.to_string()) {
+            Ok(event) => fleet.follow(scope, event),
+            Err(cause) if cause == last_error => {}
+            Err(cause) => {
+                warn!(cause, "can't watch StatefulApps");
+                last_error = cause;
+            }
+        }
+    }
+    fleet.workers.clear();
+    let _ = tokio::time::timeout(SHUTDOWN_PATIENCE, fleet.tasks.join_all()).await;
+}
+
+/// The watch that a resource came by, and its UID: one that is made again under its name is a new one.
+type Key = (usize, String);
+
+struct Fleet<'a> {
+    shared: &'a Arc<Shared>,
+    /// A task stops when its sender is dropped.
+    workers: HashMap<Key, watch::Sender<Arc<Resource>>>,
+    /// Those that a list which is under way has not had yet.
+    unseen: HashSet<Key>,
+    tasks: JoinSet<()>,
+}
+
+impl Fleet<'_> {
+    fn follow(&mut self, scope: usize, event: watcher::Event<DynamicObject>) {
+        let key = |object: &DynamicObject| (scope, object.uid().unwrap_or_default());
+        match event {
+            watcher::Event::Init => self.unseen.extend(self.workers.keys().filter(|key| key.0 == scope).cloned()),
+            watcher::Event::InitApply(object) | watcher::Event::Apply(object) => {
+                self.unseen.remove(&key(&object));
+                self.update(key(&object), Arc::new(Resource::new(&object)));
+            }
+            watcher::Event::InitDone => self.workers.retain(|key, _| key.0 != scope || !self.unseen.remove(key)),
+            watcher::Event::Delete(object) => drop(self.workers.remove(&key(&object))),
+        }
+        for failure in std::iter::from_fn(|| self.tasks.try_join_next()).filter_map(Result::err) {
+            error!(%failure, "an application's task has failed; its next change starts it again");
+        }
+        self.shared.metrics.applications.set(i64::try_from(self.workers.len()).unwrap_or(i64::MAX));
+    }
+
+    fn update(&mut self, key: Key, resource: Arc<Resource>) {
+        if let Some(worker) = self.workers.get(&key).filter(|worker| !worker.is_closed()) {
+            worker.send_if_modified(|known| {
+                let is_news = !resource.asks_the_same_as(known);
+                *known = resource;
+                is_news
+            });
+            return;
+        }
+        let id = resource.id();
+        let (sender, receiver) = watch::channel(resource);
+        let span = info_span!("application", namespace = id.namespace, app = id.name);
+        self.tasks.spawn(worker::run(self.shared.clone(), receiver).instrument(span));
+        self.workers.insert(key, sender);
+    }
+}

@@ -1,0 +1,133 @@
+//! What it takes to run the controller in a cluster.
+
+use serde_json::{Value, json};
+use stsplan_planner::policy;
+
+use super::resource::{KIND, PLURAL};
+
+const NAME: &str = "stsplan";
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// The Namespace, the CRD, the RBAC objects and the Deployment, in the order to apply them.
+pub fn manifests(image: &str, namespace: &str) -> Vec<Value> {
+    let labels = json!({"app.kubernetes.io/name": NAME});
+    let object = |api_version: &str, kind: &str, name: &str, mut body: Value| {
+        let is_namespaced = !kind.starts_with("Cluster") && !["Namespace", "CustomResourceDefinition"].contains(&kind);
+        body["metadata"] = json!({"name": name, "labels": labels});
+        if is_namespaced {
+            body["metadata"]["namespace"] = namespace.into();
+        }
+        (body["apiVersion"], body["kind"]) = (api_version.into(), kind.into());
+        body
+    };
+    let rbac = |kind: &str, name: &str, body: Value| object(&format!("{RBAC}/v1"), kind, name, body);
+    let binding = |role: &str| {
+        let subject = json!({"kind": "ServiceAccount", "name": NAME, "namespace": namespace});
+        json!({"roleRef": {"apiGroup": RBAC, "kind": role, "name": NAME}, "subjects": [subject]})
+    };
+    let lease = rule("coordination.k8s.io", "leases", "get create patch delete");
+    let own_rules = [
+        rule("stsplan.dev", PLURAL, "get list watch patch"),
+        rule("stsplan.dev", "statefulapps/status", "patch"),
+        rule("", "serviceaccounts", "impersonate"),
+        rule("", "events", "create"),
+        rule("", "namespaces", "get"),
+    ];
+    let everything = "get list watch create patch delete";
+    let application_rules = [
+        rule("", "configmaps services persistentvolumeclaims", everything),
+        rule("apps", "statefulsets deployments", everything),
+        rule("batch", "jobs", everything),
+        rule("policy", "poddisruptionbudgets", everything),
+        rule("", "pods", "list watch patch delete"),
+        rule("", "pods/eviction events", "create"),
+        rule("", "pods/portforward", "get create"),
+        rule("apps", "controllerrevisions", "list watch"),
+        lease.clone(),
+    ];
+    vec![
+        object("v1", "Namespace", namespace, json!({})),
+        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "statefulapps.stsplan.dev", definition()),
+        object("v1", "ServiceAccount", NAME, json!({})),
+        rbac("ClusterRole", NAME, json!({"rules": own_rules})),
+        rbac("ClusterRoleBinding", NAME, binding("ClusterRole")),
+        rbac("Role", NAME, json!({"rules": [lease]})),
+        rbac("RoleBinding", NAME, binding("Role")),
+        rbac("ClusterRole", "stsplan-application", json!({"rules": application_rules})),
+        object("apps/v1", "Deployment", NAME, deployment(image, &labels)),
+    ]
+}
+
+fn rule(group: &str, resources: &str, verbs: &str) -> Value {
+    json!({"apiGroups": [group], "resources": Vec::from_iter(resources.split(' ')), "verbs": Vec::from_iter(verbs.split(' '))})
+}
+
+fn deployment(image: &str, labels: &Value) -> Value {
+    let probe =
+        |path: &str| json!({"httpGet": {"path": path, "port": "http"}, "periodSeconds": 5, "timeoutSeconds": 5});
+    let container = json!({
+        "name": "controller", "image": image, "command": ["stsplan", "controller"],
+        "ports": [{"name": "http", "containerPort": 8080}],
+        "livenessProbe": probe("/healthz"), "readinessProbe": probe("/readyz"),
+        "resources": {"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory": "1Gi"}},
+        "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+    });
+    let apart = json!({"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"});
+    let pod = json!({
+        "serviceAccountName": NAME, "containers": [container],
+        "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]}},
+    });
+    json!({"spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}})
+}
+
+fn definition() -> Value {
+    let columns = [
+        ("Ready", "string", ".status.conditions[?(@.type==\"Ready\")].status", 0),
+        ("State", "string", ".status.state", 0),
+        ("Steps", "integer", ".status.remainingSteps", 0),
+        ("Summary", "string", ".status.summary", 0),
+        ("Waiting", "string", ".status.waitingOn[0]", 1),
+        ("Age", "date", ".metadata.creationTimestamp", 0),
+    ];
+    let columns = columns.map(
+        |(name, kind, path, priority)| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority}),
+    );
+    // Until the controller has seen it, tools that compare generations take it to be in progress.
+    let status = json!({
+        "type": "object", "x-kubernetes-preserve-unknown-fields": true, "default": {"observedGeneration": -1},
+        "properties": {"observedGeneration": {"type": "integer"}},
+    });
+    let schema = json!({"type": "object", "properties": {"spec": structural(&policy::schema()["properties"]["spec"]), "status": status}});
+    let version = json!({
+        "name": "v1alpha1", "served": true, "storage": true, "subresources": {"status": {}},
+        "additionalPrinterColumns": columns, "schema": {"openAPIV3Schema": schema},
+    });
+    let names = json!({"kind": KIND, "plural": PLURAL, "singular": "statefulapp", "shortNames": ["sapp"]});
+    json!({"spec": {"group": "stsplan.dev", "scope": "Namespaced", "names": names, "versions": [version]}})
+}
+
+/// The part of a JSON Schema that Kubernetes takes. Unknown fields are kept, so that the controller refuses a misspelt
+/// safeguard which the server would otherwise drop without a word.
+fn structural(schema: &Value) -> Value {
+    let choices = ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
+    let choices = Vec::from_iter(choices.filter(|choice| choice["type"] != "null"));
+    let kind = schema["type"].as_array().and_then(|kinds| kinds.first()).unwrap_or(&schema["type"]);
+    let mut result = match (&choices[..], kind.as_str()) {
+        ([only], _) => structural(only),
+        ([first, ..], _) if first["const"].is_string() => {
+            json!({"type": "string", "enum": Vec::from_iter(choices.iter().map(|choice| &choice["const"]))})
+        }
+        ([_, ..], _) => json!({"x-kubernetes-int-or-string": true}),
+        (_, Some("array")) => json!({"type": kind, "items": structural(&schema["items"])}),
+        (_, Some("object")) => json!({"type": kind, "x-kubernetes-preserve-unknown-fields": true}),
+        _ => json!({"type": kind}),
+    };
+    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        result["properties"][name] = structural(property);
+    }
+    for key in ["description", "required", "minimum"].into_iter().filter(|key| !schema[key].is_null()) {
+        result[key] = schema[key].clone();
+    }
+    result
+}

@@ -1,0 +1,136 @@
+//! Runs the planner and the loop for each `StatefulApp` in a cluster, for as long as it is the leader.
+//!
+//! Each application has a task of its own, which acts as that application's service account.
+
+mod clients;
+mod feeds;
+mod fleet;
+mod install;
+mod metrics;
+mod resource;
+mod routes;
+mod status;
+mod worker;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::FutureExt;
+use stsplan_planner::ObjectRef;
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use self::clients::Clients;
+use self::feeds::Feeds;
+pub use self::install::manifests;
+use self::metrics::Metrics;
+use crate::cluster::Cluster;
+use crate::error::Error;
+use crate::kube_cluster::KubeCluster;
+use crate::lease::{Lease, new_holder};
+
+const STANDBY_POLL: Duration = Duration::from_secs(2);
+
+/// What a controller looks after, and where it listens.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// With none, every namespace.
+    pub namespaces: Vec<String>,
+    /// A label selector for the StatefulApps.
+    pub selector: Option<String>,
+    /// The Lease that its replicas elect a leader by. Controllers that split a fleet need one each.
+    pub lease: ObjectRef,
+    /// For `/healthz`, `/readyz` and `/metrics`.
+    pub address: SocketAddr,
+}
+
+impl Options {
+    /// Every StatefulApp, under a Lease of this name and namespace.
+    pub fn new(lease_name: &str, lease_namespace: &str) -> Self {
+        let lease = ObjectRef::new("coordination.k8s.io/v1", "Lease", lease_namespace, lease_name);
+        Self { namespaces: Vec::new(), selector: None, lease, address: ([0, 0, 0, 0], 8080).into() }
+    }
+}
+
+/// What the tasks share.
+struct Shared {
+    clients: Clients,
+    feeds: Feeds,
+    metrics: Arc<Metrics>,
+}
+
+/// Runs until `shutdown`. Then it lets the writes in flight end, and frees its Leases. It logs through `tracing`.
+pub async fn run(cluster: KubeCluster, options: Options, shutdown: impl Future<Output = ()>) -> std::io::Result<()> {
+    let metrics = Arc::new(Metrics::new());
+    let shared = Shared { clients: Clients::new(cluster, metrics.clone()), feeds: Feeds::default(), metrics };
+    let (shared, is_ready, listener) =
+        (Arc::new(shared), Arc::new(AtomicBool::new(false)), TcpListener::bind(options.address).await?);
+    info!(address = %listener.local_addr()?, "listening");
+    tokio::select! {
+        () = routes::serve(listener, shared.metrics.clone(), is_ready.clone()) => {}
+        () = lead(&shared, &options, &is_ready, shutdown) => {}
+    }
+    Ok(())
+}
+
+async fn lead(shared: &Arc<Shared>, options: &Options, is_ready: &AtomicBool, shutdown: impl Future<Output = ()>) {
+    let (cluster, holder) = (&shared.clients.own, new_holder());
+    let mut shutdown = std::pin::pin!(shutdown.fuse());
+    loop {
+        let mut lease = tokio::select! {
+            () = &mut shutdown => return,
+            lease = stand_by(cluster, options, &holder, is_ready) => lease,
+        };
+        info!(holder, "leading");
+        shared.metrics.is_leader.set(1);
+        let is_shut_down = tokio::select! {
+            biased;
+            () = lease.keep() => false,
+            () = fleet::manage(shared, options, &mut shutdown) => true,
+        };
+        shared.metrics.is_leader.set(0);
+        if is_shut_down {
+            lease.release().await;
+            return info!("stopped");
+        }
+        warn!("the Lease could not be renewed, so all work has been stopped");
+    }
+}
+
+/// A standby is ready too, or no second replica could ever be rolled out.
+async fn stand_by<'a>(
+    cluster: &'a KubeCluster,
+    options: &Options,
+    holder: &'a str,
+    is_ready: &AtomicBool,
+) -> Lease<'a, KubeCluster> {
+    let mut last = String::new();
+    loop {
+        let obstacle = match cluster.kinds(resource::API_VERSION).await {
+            Err(error) => Err(error.message),
+            Ok(kinds) if !kinds.contains_key(resource::KIND) => {
+                Err("the CRD is missing; apply what `stsplan install` prints".into())
+            }
+            Ok(_) => match Lease::acquire(cluster, &options.lease, holder, |_| {}).await {
+                Ok(lease) => {
+                    is_ready.store(true, Ordering::Relaxed);
+                    return lease;
+                }
+                Err(Error::Held(leader)) => Ok(leader),
+                Err(error) => Err(error.to_string()),
+            },
+        };
+        is_ready.store(obstacle.is_ok(), Ordering::Relaxed);
+        match &obstacle {
+            Ok(text) | Err(text) if *text == last => {}
+            Ok(leader) => info!(leader, "standing by"),
+            Err(cause) => warn!(cause, "can't start"),
+        }
+        last = obstacle.unwrap_or_else(|cause| cause);
+        sleep(STANDBY_POLL).await;
+    }
+}

@@ -1,0 +1,165 @@
+//! A `StatefulApp`'s status, and the Event, the log line and the counts that each change of it makes.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use stsplan_planner::{Action, Notice, Plan, printable};
+use tracing::{info, warn};
+
+use super::Shared;
+use super::resource::{APPROVE_ANNOTATION, Resource};
+use crate::cluster::Cluster;
+use crate::events;
+
+/// A status is stored with the spec, and both are sent to every watcher.
+const MOST_LINES: usize = 20;
+const LONGEST_PLAN: usize = 32 << 10;
+const LONGEST_MESSAGE: usize = 2 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum State {
+    Ready,
+    /// There are steps to take, or members to wait for.
+    #[default]
+    Working,
+    AwaitingApproval,
+    Paused,
+    Deleting,
+    Refused,
+    Failed,
+}
+
+/// All that the status is made from.
+#[derive(Clone, Default)]
+pub(super) struct Report {
+    pub state: State,
+    /// The code of the refusal.
+    pub code: &'static str,
+    /// What there is to say beyond the plan.
+    pub message: String,
+    pub plan: Option<Plan>,
+    /// What the loop waits for. The plan's own waits stand in for it.
+    pub waits: Vec<String>,
+    pub approved: Value,
+}
+
+impl Report {
+    fn summary(&self) -> String {
+        let headline = self.plan.as_ref().map(|plan| plan.headline()[plan.app.len() + 2..].to_owned());
+        let mut summary = match (self.state, &self.plan) {
+            _ if !self.message.is_empty() => self.message.clone(),
+            (State::AwaitingApproval, Some(plan)) => {
+                format!(
+                    "{}; to go on, annotate with {APPROVE_ANNOTATION}={}",
+                    headline.unwrap_or_default(),
+                    plan.approval_code()
+                )
+            }
+            (State::Ready, _) => "as desired".into(),
+            (_, Some(plan)) if plan.steps.is_empty() => "waiting".into(),
+            _ => headline.unwrap_or_default(),
+        };
+        summary.truncate(summary.floor_char_boundary(LONGEST_MESSAGE));
+        Vec::from_iter(summary.lines().map(|line| printable(line.trim()))).join(" ")
+    }
+
+    fn waits(&self) -> Vec<String> {
+        let planned = self.plan.iter().flat_map(|plan| &plan.waiting_on).map(Notice::to_string);
+        if self.waits.is_empty() { lines(planned) } else { lines(self.waits.iter().cloned()) }
+    }
+
+    /// Every field is there, as a null is what removes one in a patch. Times are kept from `last` where they hold.
+    fn status(&self, generation: &Value, last: &Value, now: &str) -> Value {
+        let (state, summary, plan) = (format!("{:?}", self.state), self.summary(), self.plan.as_ref());
+        let steps = plan.map_or(&[][..], |plan| &plan.steps);
+        let is_progressing = matches!(self.state, State::Working | State::Deleting);
+        let was_restarting = condition_of(last, "Restarting")["status"] == "True";
+        // The last pod is still on its way back when its step has left the plan.
+        let is_restarting =
+            is_progressing && (was_restarting || steps.iter().any(|step| step.action == Action::Bounce));
+        let facts = [
+            ("Ready", self.state == State::Ready),
+            ("Progressing", is_progressing),
+            ("Restarting", is_restarting),
+            ("Refused", self.state == State::Refused),
+        ];
+        let conditions = facts.map(|(name, holds)| {
+            let (status, earlier) = (if holds { "True" } else { "False" }, condition_of(last, name));
+            let since = earlier["lastTransitionTime"].as_str().filter(|_| earlier["status"] == status).unwrap_or(now);
+            let message = if holds || name == "Ready" { &*summary } else { "" };
+            json!({
+                "type": name, "status": status, "reason": state, "message": message,
+                "observedGeneration": generation, "lastTransitionTime": since,
+            })
+        });
+        let pending = plan.filter(|_| self.state == State::AwaitingApproval);
+        let text = pending.map(|plan| plan.to_text(false)).map(|text| match text.floor_char_boundary(LONGEST_PLAN) {
+            end if end < text.len() => format!("{}\n[cut short; `stsplan plan` prints all of it]\n", &text[..end]),
+            _ => text,
+        });
+        let some = |lines: Vec<String>| Some(lines).filter(|lines| !lines.is_empty());
+        json!({
+            "observedGeneration": generation, "state": state, "summary": summary, "conditions": conditions,
+            "remainingSteps": steps.len(),
+            "steps": some(lines(steps.iter().map(|step| format!("{step}: {}", step.reason)))),
+            "waitingOn": some(self.waits()),
+            "warnings": some(lines(plan.iter().flat_map(|plan| &plan.warnings).map(Notice::to_string))),
+            "plan": text, "digest": pending.map(Plan::approval_code), "approved": self.approved,
+        })
+    }
+}
+
+fn lines(all: impl Iterator<Item = String>) -> Vec<String> {
+    all.take(MOST_LINES).map(|line| printable(&line).into()).collect()
+}
+
+fn condition_of<'a>(status: &'a Value, name: &str) -> &'a Value {
+    status["conditions"].as_array().into_iter().flatten().find(|it| it["type"] == name).unwrap_or(&Value::Null)
+}
+
+/// Writes a status only when it differs from the last.
+pub(super) struct Publisher {
+    pub last: Value,
+    waits: BTreeSet<(&'static str, String)>,
+}
+
+impl Publisher {
+    pub fn new(resource: &Resource) -> Self {
+        Self { last: resource.status().clone(), waits: BTreeSet::new() }
+    }
+
+    /// Returns whether the status is now as reported.
+    pub async fn publish(&mut self, shared: &Shared, resource: &Resource, report: &Report) -> bool {
+        let cluster = &shared.clients.own;
+        let status =
+            report.status(resource.generation(), &self.last, &format!("{:.0}", events::timestamp(cluster.now())));
+        let differs = |field: &str| status[field] != self.last[field];
+        if !status.as_object().into_iter().flatten().any(|(field, _)| differs(field)) {
+            return true;
+        }
+        if resource.write_status(cluster, &status).await.is_err() {
+            return false;
+        }
+        let waits = report.plan.iter().flat_map(|plan| &plan.waiting_on);
+        let waits = BTreeSet::from_iter(waits.map(|wait| (wait.rule.unwrap_or(wait.code), wait.target.to_string())));
+        for (rule, _) in waits.difference(&self.waits) {
+            shared.metrics.waits.get_or_create(&[("rule", (*rule).into())]).inc();
+        }
+        let is_trouble = matches!(report.state, State::Refused | State::Failed);
+        let is_at_work = matches!(report.state, State::Working | State::Deleting);
+        if differs("state") || differs("observedGeneration") || (differs("summary") && !is_at_work) {
+            let (state, summary) = (format!("{:?}", report.state), report.summary());
+            match is_trouble {
+                true => warn!(state, summary, "state changed"),
+                false => info!(state, summary, "state changed"),
+            }
+            if report.state == State::Refused {
+                shared.metrics.refusals.get_or_create(&[("code", report.code.into())]).inc();
+            }
+            let kind = if is_trouble { "Warning" } else { "Normal" };
+            events::send(cluster, (&resource.id(), Some(resource.uid())), kind, &state, summary).await;
+        }
+        (self.last, self.waits) = (status, waits);
+        true
+    }
+}

@@ -1,0 +1,200 @@
+//! The controller as a process of its own, limited to one test's namespace.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::harness::controller::{app, named};
+use crate::harness::{Running, Sandbox, eventually};
+use crate::manifests::*;
+
+/// It talks through the sandbox's proxy, which sees each write but does not pass impersonation on.
+fn start(sandbox: &Sandbox, arguments: &str) -> Running {
+    sandbox.install(&[], Some(&["CustomResourceDefinition", "ClusterRole"]));
+    sandbox.start(&format!("stsplan controller --listen 127.0.0.1:0 {arguments}"), "")
+}
+
+fn log(controller: &Running) -> Vec<Value> {
+    controller.stderr().lines().map_while(|line| serde_json::from_str(line).ok()).collect()
+}
+
+fn events(sandbox: &Sandbox) -> Vec<Value> {
+    sandbox
+        .list("events?fieldSelector=involvedObject.kind=StatefulApp")
+        .iter()
+        .map(|event| event["reason"].clone())
+        .collect()
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn drift_is_repaired_and_at_rest_only_the_leaders_lease_is_written() {
+    let sandbox = Sandbox::new();
+    let controller = start(&sandbox, "");
+    sandbox.converge(&app(&[&set("web"), &service("web"), &config("settings", "right")]));
+    sandbox.run("kubectl wait --for=condition=Ready statefulapp/web --timeout=1s").exits(0);
+    sandbox.run("kubectl get sapp").exits(0).says("web    True    Ready   0       as desired");
+
+    sandbox.run("kubectl delete service/web").exits(0);
+    eventually("the Service is back", || !sandbox.get("services/web").is_null());
+    sandbox.patch("configmaps/settings", json!({"data": {"setting": "wrong"}}));
+    eventually("the ConfigMap is mended", || sandbox.get("configmaps/settings")["data"]["setting"] == "right");
+    sandbox.await_state("web", "Ready");
+    eventually("the application's Lease is free", || sandbox.get("leases/stsplan.web").is_null());
+
+    // A change that needs no repair wakes it, and three renewals pass.
+    std::thread::sleep(Duration::from_secs(1));
+    let (lines, told) = (log(&controller).len(), events(&sandbox));
+    sandbox.proxy.pass_all();
+    sandbox.patch("services/web", json!({"metadata": {"annotations": {"note": "harmless"}}}));
+    eventually("the Lease has been renewed", || sandbox.proxy.writes().len() >= 3);
+    assert!(
+        sandbox.proxy.writes().iter().all(|write| write.contains("/leases/stsplan-controller")),
+        "{:?}",
+        sandbox.proxy.writes()
+    );
+    assert!(sandbox.proxy.calls().iter().any(|call| call.is_for("statefulsets")));
+    assert_eq!((log(&controller).len(), events(&sandbox)), (lines, told));
+
+    let address = log(&controller)[0]["address"].as_str().unwrap().to_owned();
+    let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+    let get =
+        |path: &str| agent.get(format!("http://{address}{path}")).call().unwrap().into_body().read_to_string().unwrap();
+    let listed = format!(
+        "{{namespace=\"{}\",kind=\"StatefulSet\",verb=\"list\",outcome=\"success\",error=\"\"}}",
+        sandbox.namespace
+    );
+    for series in [
+        &*listed,
+        "outcome=\"error\",error=\"not-found\"",
+        "stsplan_steps_total{action=\"create\"} 4",
+        "stsplan_leader 1",
+    ] {
+        assert!(get("/metrics").contains(series), "{series} in {}", get("/metrics"));
+    }
+    assert_eq!([get("/healthz"), get("/readyz")], ["ok\n"; 2]);
+
+    controller.interrupt();
+    controller.wait().exits(0);
+    assert_eq!(sandbox.list("leases"), [Value::Null; 0]);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn each_fault_is_refused_by_name_and_disturbs_no_other_application() {
+    let sandbox = Sandbox::direct();
+    let controller = start(&sandbox, "");
+    sandbox.empower("default");
+    let own = |name: &str| config(name, "1");
+    let cluster_role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "more");
+    let cases = [
+        (app(&[&own("a")]).with("/spec/serviceAccountName", "nobody"), ":nobody\" cannot"),
+        (app(&[&object("v1", "ServiceAccount", "b")]), "cannot list resource \"serviceaccounts\""),
+        (app(&[&secret("c", "inline-password")]), "create the Secret apart from it"),
+        (app(&[&own("d").with("/metadata/namespace", "default")]), "the manifest says \"default\""),
+        (app(&[&cluster_role]), "acts only within its own namespace"),
+        (app(&[&set("f").with("/spec/replicaz", 1)]), "spec.replicaz: unknown field; did you mean replicas?"),
+        (app(&[&set("g")]).with("/spec/sets", json!([{"name": "g", "adaptr": "etcd"}])), "did you mean adapter?"),
+        (app(&[&json!({"no": "object"})]), "apiVersion"),
+        (app(&[]), "no objects"),
+    ];
+    cases.iter().enumerate().for_each(|(index, (app, _))| sandbox.submit(&named(app, &format!("bad-{index}"))));
+    sandbox.submit(&named(&app(&[&set("stuck").with(IMAGE, "broken:1")]), "stuck"));
+    sandbox.converge(&app(&[&set("web")]));
+
+    for (index, (_, words)) in cases.iter().enumerate() {
+        let status = sandbox.await_state(&format!("bad-{index}"), "Refused");
+        assert!(status["summary"].as_str().unwrap().contains(words), "{status:#}");
+        assert_eq!(status["conditions"][3]["status"], "True");
+    }
+    eventually("the wait is told", || {
+        sandbox.await_state("stuck", "Working")["waitingOn"].to_string().contains("Pod/stuck-0: not ready")
+    });
+    assert!(!controller.stderr().contains("inline-password"));
+    assert_eq!(events(&sandbox).iter().filter(|reason| *reason == "Refused").count(), cases.len());
+
+    sandbox.empower("nobody");
+    sandbox.await_state("bad-0", "Ready");
+    sandbox.run("kubectl delete statefulapps --all --timeout=60s").exits(0);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn disruptive_steps_wait_for_the_digest_of_their_plan() {
+    let sandbox = Sandbox::new();
+    let controller = start(&sandbox, "");
+    let manual = |image: &str| app(&[&set("web").with(IMAGE, image)]).with("/spec/approval", "Manual");
+    let approve = |digest: &Value| {
+        sandbox.patch("statefulapps/web", json!({"metadata": {"annotations": {"stsplan.dev/approve": digest}}}))
+    };
+    sandbox.converge(&manual("app:1"));
+    let watch = sandbox.watch();
+
+    sandbox.submit(&manual("app:2"));
+    let superseded = sandbox.await_state("web", "AwaitingApproval");
+    assert!(superseded["plan"].as_str().unwrap().contains("bounce  web-{2,1,0}"), "{superseded:#}");
+    sandbox.submit(&manual("app:3").with("/spec/resources/0/spec/minReadySeconds", 2));
+    approve(&superseded["digest"]);
+    let status = sandbox.await_state("web", "AwaitingApproval");
+    watch.history().assert_rolled(&[]);
+
+    // The approval outlasts the controller that first acted on it.
+    approve(&status["digest"]);
+    eventually("the roll is under way", || {
+        sandbox.get("statefulapps/web")["status"]["conditions"][2]["status"] == "True"
+    });
+    eventually("a pod has gone", || !watch.history().gone.is_empty());
+    controller.interrupt();
+    controller.wait().exits(0);
+    let _controller = start(&sandbox, "");
+    assert_eq!(sandbox.await_state("web", "Ready")["approved"], Value::Null);
+    watch.history().assert_rolled(&["web-2", "web-1", "web-0"]);
+    assert_eq!(sandbox.get("statefulapps/web")["metadata"]["annotations"]["stsplan.dev/approve"], Value::Null);
+    sandbox.run("kubectl delete statefulapp/web --timeout=60s").exits(0);
+}
+
+/// instaclustr/cassandra-operator#402
+#[test]
+#[ignore = "needs a cluster"]
+fn an_orphaned_application_stays_and_one_made_under_its_name_is_a_new_one() {
+    let sandbox = Sandbox::new();
+    let _controller = start(&sandbox, "");
+    sandbox.converge(&app(&[&set("first")]).with("/spec/deletionPolicy", "Orphan"));
+    sandbox.run("kubectl delete statefulapp/web --timeout=60s").exits(0);
+    assert_eq!(sandbox.get("configmaps/stsplan.web"), Value::Null);
+
+    // This one is torn from the controller's hands, so its record stays behind.
+    sandbox.converge(&app(&[&set("second")]));
+    sandbox.patch("statefulapps/web", json!({"metadata": {"finalizers": null}}));
+    sandbox.run("kubectl delete statefulapp/web --timeout=60s").exits(0);
+
+    sandbox.converge(&app(&[&set("third")]));
+    sandbox.run("kubectl delete statefulapp/web --timeout=60s").exits(0);
+    assert_eq!(Vec::from_iter(sandbox.each("statefulsets", "").into_keys()), ["first", "second"]);
+    assert_eq!(sandbox.claims().len(), 9);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn controllers_split_a_fleet_by_label_and_a_wrapped_folder_is_an_application() {
+    let sandbox = Sandbox::direct();
+    let controllers = ["a", "b"].map(|shard| start(&sandbox, &format!("--lease {shard} -l shard={shard}")));
+    sandbox.empower("default");
+    let tricky = config("settings", "yes").with("/data/mode", "0755").with("/data/text", "a: b\n  c\n");
+    for (name, objects) in [
+        ("a", [&tricky, &policy(json!({"paused": false})).with("/metadata/name", "a")]),
+        ("b", [&service("b"), &set("b")]),
+    ] {
+        let wrapped = sandbox.feed("stsplan wrap", &objects).exits(0).stdout;
+        sandbox.start("kubectl apply --server-side -f -", &wrapped).wait().exits(0);
+        sandbox.patch(&format!("statefulapps/{name}"), json!({"metadata": {"labels": {"shard": name}}}));
+        sandbox.await_state(name, "Ready");
+    }
+    assert_eq!(sandbox.get("configmaps/settings")["data"], tricky["data"]);
+    for (controller, name) in controllers.iter().zip(["a", "b"]) {
+        assert!(log(controller).iter().filter_map(|line| line["span"]["app"].as_str()).all(|it| it == name));
+        assert!(log(controller).iter().any(|line| line["span"]["app"] == name));
+    }
+    sandbox.feed("stsplan wrap --app web", &[&secret("auth", "x")]).exits(1).says("create the Secret apart from it");
+    sandbox.run("kubectl delete statefulapps --all --timeout=60s").exits(0);
+}
