@@ -5,7 +5,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Fuse, pending};
-use stsplan_planner::{Approval, Notice, Operation, Pass, Plan};
+use stsplan_planner::{Approval, Notice, Operation, Pass, Plan, Step};
 use tokio::time::{Instant, sleep_until};
 
 use crate::cluster::Cluster;
@@ -132,6 +132,10 @@ fn backoff() -> ExponentialBackoff {
 }
 
 impl Run<'_> {
+    fn unapproved<'a>(&self, pass: &'a Pass) -> Option<&'a Step> {
+        pass.operations.iter().map(|operation| &operation.step).find(|step| !self.approval.allows(step))
+    }
+
     async fn retry_after(&mut self, reasons: Vec<String>) -> Result<(), Error> {
         self.retry_from(Instant::now(), reasons).await
     }
@@ -181,7 +185,12 @@ impl<C: Cluster> Session<'_, C> {
     /// The Lease is taken only once there is something to write, so that an apply at rest writes nothing at all.
     async fn run_under_lease(&mut self, run: &mut Run<'_>) -> Result<(), Error> {
         let (cluster, id, holder) = (self.cluster, self.app().lease(), lease::new_holder());
-        let mut stretch = self.converge(run, false).await?;
+        // Nothing is sent on the strength of the plan's observation, but it spares a look for whether there is work.
+        let has_work = |pass: Pass| pass.has_writes() && !pass.founds_namespace && run.unapproved(&pass).is_none();
+        let mut stretch = match self.planned.take().is_some_and(has_work) {
+            true => Stretch::NeedsLease,
+            false => self.converge(run, false).await?,
+        };
         while let Stretch::NeedsLease = stretch {
             let waiting =
                 |holder: &str| run.reporter.waiting(vec![format!("the Lease of {holder} to be renewed or to expire")]);
@@ -213,8 +222,8 @@ impl<C: Cluster> Session<'_, C> {
                 pass => pass?,
             };
             run.reporter.planned(&|| self.last_plan());
-            if let Some(operation) = pass.operations.iter().find(|operation| !run.approval.allows(&operation.step)) {
-                return Err(Error::Unapproved { step: Box::new(operation.step.clone()) });
+            if let Some(step) = run.unapproved(&pass) {
+                return Err(Error::Unapproved { step: Box::new(step.clone()) });
             }
             if pass.has_writes() {
                 if !has_lease && !pass.founds_namespace {
@@ -236,6 +245,7 @@ impl<C: Cluster> Session<'_, C> {
                 run.reporter.waiting_on(&pass, &|| self.last_plan());
                 run.limits.around(self.wait(|pass, plan| run.reporter.waiting_on(pass, plan))).await?;
             } else if pass.is_converged() {
+                self.planned = Some(pass);
                 return Ok(Stretch::Converged);
             } else if !pass.has_writes() {
                 return Err(Error::Refused(pass.refusals));

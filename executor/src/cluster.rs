@@ -7,24 +7,32 @@ use serde_json::Value;
 use stsplan_planner::{ApiError, Kinds, Object, ObjectRef, Query, Request};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-/// An API server. No method retries a write: a late retry could land long after its safety check.
+/// An API server: [`KubeCluster`](crate::KubeCluster) or [`FakeCluster`](crate::testing::FakeCluster). It is not for
+/// other crates to implement.
+// No method retries a write: a late retry could land long after its safety check.
 pub trait Cluster: Sync {
     /// The kinds that an API version serves. One that the cluster lacks serves none.
+    #[doc(hidden)]
     fn kinds(&self, api_version: &str) -> impl Future<Output = Result<Kinds, ApiError>> + Send;
 
     /// A list that is at least as new as every write that has been answered. A kind that is not served has no objects.
+    #[doc(hidden)]
     fn list(&self, query: &Query) -> impl Future<Output = Result<Listing, ApiError>> + Send;
 
     /// The changes to a list since a [`Listing::version`]. The stream may end at any time, and does on any failure.
+    #[doc(hidden)]
     fn watch(&self, query: &Query, version: &str) -> BoxStream<'_, WatchEvent>;
 
     /// Sends one write, and returns the server's reply.
+    #[doc(hidden)]
     fn send(&self, request: &Request) -> impl Future<Output = Result<Value, ApiError>> + Send;
 
     /// Opens a connection to a port of a pod.
+    #[doc(hidden)]
     fn connect(&self, pod: &ObjectRef, port: u16) -> impl Future<Output = Result<Box<dyn Stream>, ApiError>> + Send;
 
     /// Runs a command in a container, to its end.
+    #[doc(hidden)]
     fn exec(
         &self,
         pod: &ObjectRef,
@@ -33,15 +41,16 @@ pub trait Cluster: Sync {
     ) -> impl Future<Output = Result<Output, ApiError>> + Send;
 
     /// The time by the cluster's clock.
+    #[doc(hidden)]
     fn now(&self) -> SystemTime;
 }
 
-/// The result of [`Cluster::connect`].
+/// A connection to a pod.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// The result of [`Cluster::exec`].
+/// What a command in a container has come to.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Output {
@@ -61,13 +70,6 @@ pub struct Listing {
     pub objects: Vec<Object>,
     /// The list's resourceVersion, or empty if it can't be watched.
     pub version: String,
-}
-
-impl Listing {
-    /// A list at a version.
-    pub fn new(objects: Vec<Object>, version: String) -> Self {
-        Self { objects, version }
-    }
 }
 
 /// One item of [`Cluster::watch`].

@@ -9,11 +9,12 @@ pub enum Error {
     /// The manifests can't be used.
     #[error(transparent)]
     Input(#[from] InputError),
-    /// A read failed.
-    #[error("can't read {what}: {source}")]
-    Read {
-        /// What was being read.
-        what: String,
+    /// A request failed that is no step of the plan, such as a read.
+    #[error("can't {action}: {source}")]
+    #[non_exhaustive]
+    Request {
+        /// What it was for.
+        action: String,
         /// The server's answer.
         source: ApiError,
     },
@@ -25,6 +26,7 @@ pub enum Error {
     Refused(Vec<Refusal>),
     /// The cluster has changed, so that a disruptive step is needed which the approved plan lacks.
     #[error("stopped before a step that was not approved: {step}: {}", step.reason)]
+    #[non_exhaustive]
     Unapproved {
         /// The step.
         step: Box<Step>,
@@ -51,7 +53,7 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn is_transient(&self) -> bool {
-        matches!(self, Self::Read { source, .. } if source.is_transient())
+        matches!(self, Self::Request { source, .. } if source.is_transient())
     }
 }
 

@@ -1,6 +1,5 @@
 //! A real API server, through kube's client. Objects stay raw JSON, so that one that is odd breaks no list.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -8,6 +7,7 @@ use futures::stream::{self, BoxStream};
 use futures::{AsyncBufReadExt, StreamExt, future};
 use http::Method;
 use http::header::{CONTENT_TYPE, DATE, USER_AGENT};
+use hyper::body::Bytes;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
 use kube::client::UpgradeConnectionError;
@@ -15,10 +15,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use stsplan_planner::{ApiError, FIELD_MANAGER, Kinds, Object, ObjectRef, Query, Request, Verb};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
 use crate::cluster::{Cluster, Listing, Output, Stream, WatchEvent};
+use crate::discovery::{Discovery, Resources};
 
 /// kube has no read timeout of its own.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
@@ -27,23 +27,6 @@ const WATCH_SECONDS: u64 = 30;
 const LARGEST_OUTPUT: u64 = 16 << 20;
 const PAGE_SIZE: usize = 1000;
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-
-/// For each kind of one API version, its plural and whether it is namespaced.
-type Resources = HashMap<String, (String, bool)>;
-
-/// What each API version serves. Clients of one server can share it.
-#[derive(Default)]
-pub(crate) struct Discovery(Mutex<HashMap<String, Arc<OnceCell<Resources>>>>);
-
-#[cfg(feature = "controller")]
-impl Discovery {
-    /// A kind and its plural, among those that are known so far.
-    pub fn find(&self, api_version: &str, is_it: impl Fn(&str, &str) -> bool) -> Option<(String, String)> {
-        let known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut kinds = known.get(api_version)?.get()?.iter();
-        kinds.find(|(kind, (plural, _))| is_it(kind, plural)).map(|(kind, (plural, _))| (kind.clone(), plural.clone()))
-    }
-}
 
 /// A [`Cluster`] that is a real API server.
 pub struct KubeCluster {
@@ -55,6 +38,8 @@ pub struct KubeCluster {
 
 impl KubeCluster {
     /// Turns off the client's own retries, which would send a refused eviction again minutes later.
+    ///
+    /// As with any client of kube's, a program that has both of rustls's providers has to install one as the default first.
     pub fn new(mut config: kube::Config) -> Result<Self, ApiError> {
         config.default_retry = false;
         config
@@ -73,6 +58,19 @@ impl KubeCluster {
         url: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Value, ApiError> {
+        match serde_json::from_slice(&self.exchange(method, url, body).await?) {
+            Ok(reply @ Value::Object(_)) => Ok(reply),
+            _ => Err(ApiError::new(0, "the reply is not a Kubernetes object")),
+        }
+    }
+
+    /// The body of a reply that says that the request has worked.
+    pub(crate) async fn exchange(
+        &self,
+        method: Method,
+        url: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Bytes, ApiError> {
         let request = http::Request::builder().method(method).uri(url);
         let request = match body {
             Some((media_type, json)) => request.header(CONTENT_TYPE, media_type).body(json.to_string().into_bytes()),
@@ -87,11 +85,11 @@ impl KubeCluster {
         let (head, bytes) =
             timeout(REQUEST_TIMEOUT, exchange).await.map_err(late)?.map_err(|error| unanswered(&error))?;
         head.headers.get(DATE).into_iter().for_each(|date| self.set_clock(date.as_bytes()));
-        let reply: Option<Value> = serde_json::from_slice(&bytes).ok();
-        match reply {
-            Some(reply @ Value::Object(_)) if head.status.is_success() => Ok(reply),
-            _ if head.status.is_success() => Err(ApiError::new(0, "the reply is not a Kubernetes object")),
-            status => Err(ApiError::from_status(head.status.as_u16(), &status.unwrap_or_default())),
+        match head.status.is_success() {
+            true => Ok(bytes),
+            false => {
+                Err(ApiError::from_status(head.status.as_u16(), &serde_json::from_slice(&bytes).unwrap_or_default()))
+            }
         }
     }
 
@@ -106,28 +104,21 @@ impl KubeCluster {
         }
     }
 
-    /// Asks once for each API version, or again if `needed` is not in the answer: its CRD may be new.
-    async fn resources(&self, api_version: &str, needed: Option<&str>) -> Result<Arc<OnceCell<Resources>>, ApiError> {
-        let cell = {
-            let mut discovery = self.discovery.0.lock().unwrap_or_else(PoisonError::into_inner);
-            let cell = discovery.entry(api_version.into()).or_default();
-            if cell.get().is_some_and(|known| needed.is_none_or(|kind| !known.contains_key(kind))) {
-                *cell = Arc::default();
-            }
-            cell.clone()
-        };
-        let discover = async || match self.call(Method::GET, &root(api_version), None).await {
-            Err(error) if error.code == 404 => Ok(Resources::new()),
-            reply => Ok(reply?["resources"].as_array().into_iter().flatten().filter_map(resource).collect()),
-        };
-        cell.get_or_try_init(discover).await?;
-        Ok(cell)
+    /// Asks again if `needed` is not in the last answer, or is not given, as a CRD may be new.
+    async fn resources(&self, api_version: &str, needed: Option<&str>) -> Result<Arc<Resources>, ApiError> {
+        if let Some(known) = self.discovery.known(api_version, needed) {
+            return Ok(known);
+        }
+        match self.call(Method::GET, &root(api_version), None).await {
+            Err(error) if error.code == 404 => Ok(self.discovery.learn(api_version, &Value::Null)),
+            reply => Ok(self.discovery.learn(api_version, &reply?)),
+        }
     }
 
     async fn collection(&self, api_version: &str, kind: &str, namespace: &str) -> Result<String, ApiError> {
         let resources = self.resources(api_version, Some(kind)).await?;
         let not_served = || ApiError::new(404, format!("the server has no kind {kind} in {api_version}"));
-        let (plural, _) = resources.get().and_then(|all| all.get(kind)).ok_or_else(not_served)?;
+        let plural = &resources.get(kind).ok_or_else(not_served)?.plural;
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", encode(namespace)) };
         Ok(format!("{}{scope}/{}", root(api_version), encode(plural)))
     }
@@ -148,7 +139,7 @@ impl KubeCluster {
             // A right to get one object is granted more readily than a right to list its kind.
             let url = self.collection(&query.api_version, &query.kind, &query.namespace).await?;
             let object = self.call(Method::GET, &format!("{url}/{}", encode(name)), None).await?;
-            return Ok(Listing::new(Object::new(object).into_iter().collect(), String::new()));
+            return Ok(Listing { objects: Object::new(object).into_iter().collect(), version: String::new() });
         }
         let url = self.list_url(query).await?;
         let (mut listing, mut token) = (Listing::default(), String::new());
@@ -174,7 +165,7 @@ impl KubeCluster {
 impl Cluster for KubeCluster {
     async fn kinds(&self, api_version: &str) -> Result<Kinds, ApiError> {
         let resources = self.resources(api_version, None).await?;
-        Ok(resources.get().into_iter().flatten().map(|(kind, (_, namespaced))| (kind.clone(), *namespaced)).collect())
+        Ok(resources.iter().map(|(kind, resource)| (kind.clone(), resource.is_namespaced)).collect())
     }
 
     async fn list(&self, query: &Query) -> Result<Listing, ApiError> {
@@ -260,11 +251,6 @@ fn root(api_version: &str) -> String {
     }
 }
 
-fn resource(entry: &Value) -> Option<(String, (String, bool))> {
-    let plural = entry["name"].as_str().filter(|name| !name.contains('/'))?;
-    Some((entry["kind"].as_str()?.into(), (plural.into(), entry["namespaced"] == true)))
-}
-
 /// The items of a list don't say what they are.
 fn typed(mut item: Value, query: &Query) -> Option<Object> {
     let fields = item.as_object_mut()?;
@@ -295,12 +281,11 @@ async fn read_all(output: Option<impl AsyncRead + Unpin>) -> Result<String, ApiE
 fn unopened(subresource: &str, error: &kube::Error) -> ApiError {
     match error {
         kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
-            let hint = if *status == 403 {
-                format!("; it takes the rights to get and create pods/{subresource}")
-            } else {
-                String::new()
+            let message = match status.as_u16() {
+                403 => format!("{subresource} is forbidden; it takes the rights to get and create pods/{subresource}"),
+                _ => format!("{subresource}: the API server answers {status}"),
             };
-            ApiError::new(status.as_u16(), format!("{subresource}: the API server answers {status}{hint}"))
+            ApiError::new(status.as_u16(), message)
         }
         other => unanswered(other),
     }

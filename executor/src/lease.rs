@@ -42,7 +42,7 @@ fn holder_of(lease: &Object) -> &str {
 }
 
 fn unreachable(id: &ObjectRef) -> impl Fn(ApiError) -> Error {
-    move |source| Error::Read { what: format!("or write {id}"), source }
+    move |source| Error::Request { action: format!("read or write {id}"), source }
 }
 
 /// Waits until the Lease is free or is `own`, and returns it if it exists. Fails as soon as another renews it.

@@ -26,6 +26,7 @@ mod apply;
 mod cluster;
 #[cfg(feature = "controller")]
 pub mod controller;
+mod discovery;
 mod error;
 mod events;
 mod kube_cluster;
@@ -35,8 +36,11 @@ pub mod testing;
 mod writer;
 
 pub use apply::{ApplyOptions, Progress};
-pub use cluster::{Cluster, Listing, Output, Stream, WatchEvent};
+pub use cluster::{Cluster, Output, Stream};
+#[doc(hidden)]
+pub use cluster::{Listing, WatchEvent};
 pub use error::Error;
+pub use kube;
 pub use kube_cluster::KubeCluster;
 pub use session::Session;
 pub use stsplan_planner as planner;

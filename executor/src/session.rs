@@ -33,6 +33,8 @@ pub struct Session<'a, C> {
     pub(crate) adapter: Option<&'a dyn Adapter>,
     /// Each list of the last observation, and where to start watching it. That is empty if it can't be watched.
     pub(crate) versions: Vec<(Query, String)>,
+    /// What the last plan's observation allowed, or the one that an apply ended on.
+    pub(crate) planned: Option<Pass>,
 }
 
 impl<'a, C: Cluster> Session<'a, C> {
@@ -41,7 +43,8 @@ impl<'a, C: Cluster> Session<'a, C> {
         let mut observed = Observed::default();
         let discover = |api_version: String| async move {
             let kinds = patiently(|| cluster.kinds(&api_version)).await;
-            let kinds = kinds.map_err(|source| Error::Read { what: format!("the kinds of {api_version}"), source })?;
+            let kinds = kinds
+                .map_err(|source| Error::Request { action: format!("read the kinds of {api_version}"), source })?;
             Ok::<_, Error>((api_version, kinds))
         };
         let api_versions = BTreeSet::from_iter(manifests.api_versions().map(String::from));
@@ -56,7 +59,7 @@ impl<'a, C: Cluster> Session<'a, C> {
 
     /// For a state that needs no manifests, such as [`Desired::destroyed`].
     pub fn new(cluster: &'a C, desired: Desired) -> Self {
-        Self { cluster, desired, observed: Observed::default(), adapter: None, versions: Vec::new() }
+        Self { cluster, desired, observed: Observed::default(), adapter: None, versions: Vec::new(), planned: None }
     }
 
     /// For a gated roll of every pod of the application's sets.
@@ -70,11 +73,11 @@ impl<'a, C: Cluster> Session<'a, C> {
     pub async fn status(cluster: &'a C, app: &App) -> Result<Option<Status>, Error> {
         let mut session = Self::new(cluster, Desired::unchanged(app.clone()));
         session.observe().await?;
-        session.fetch(vec![optional(Query::one(&app.lease()))], Vec::new()).await?;
+        session.fetch(vec![Query::one(&app.lease()).optional()], Vec::new()).await?;
         Ok(Status::of(app, &session.observed))
     }
 
-    /// Asks this adapter about every set that has one, in place of those that are built in.
+    /// Asks this adapter about the sets whose policy says `adapter: external`.
     #[must_use]
     pub fn with_adapter(self, adapter: &'a dyn Adapter) -> Self {
         Self { adapter: Some(adapter), ..self }
@@ -99,8 +102,13 @@ impl<'a, C: Cluster> Session<'a, C> {
 
     /// Observes the cluster, has the server dry-run what would change, and plans. It writes nothing.
     pub async fn plan(&mut self) -> Result<Plan, Error> {
-        self.observe().await?;
+        self.planned = Some(self.observe().await?);
         Ok(self.last_plan())
+    }
+
+    /// Whether the last plan or apply left nothing to write or to wait for.
+    pub fn is_converged(&self) -> bool {
+        self.planned.as_ref().is_some_and(Pass::is_converged)
     }
 
     /// The plan as of the last observation.
@@ -116,7 +124,7 @@ impl<'a, C: Cluster> Session<'a, C> {
             ObjectRef::new("v1", "Namespace", "", "kube-system"),
             ObjectRef::new("v1", "ConfigMap", &home, "kube-root-ca.crt"),
         ];
-        let found = lists(self.cluster, marks.iter().map(|id| optional(Query::one(id)))).await?;
+        let found = lists(self.cluster, marks.iter().map(|id| Query::one(id).optional())).await?;
         let marks = found.iter().map(|(_, listing)| listing.objects.first().map_or("", |object| object.uid()));
         let id = Vec::from_iter(marks.filter(|uid| !uid.is_empty())).join(",");
         if !id.is_empty() {
@@ -221,11 +229,6 @@ impl<'a, C: Cluster> Session<'a, C> {
     }
 }
 
-fn optional(mut query: Query) -> Query {
-    query.optional = true;
-    query
-}
-
 async fn lists(
     cluster: &impl Cluster,
     queries: impl IntoIterator<Item = Query>,
@@ -244,7 +247,7 @@ async fn lists(
                 } else {
                     format!(" in namespace {}", query.namespace)
                 };
-                Err(Error::Read { what: objects + &place, source })
+                Err(Error::Request { action: format!("read {objects}{place}"), source })
             }
         }
     };

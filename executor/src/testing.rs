@@ -167,7 +167,7 @@ impl Cluster for FakeCluster {
     async fn list(&self, query: &Query) -> Result<Listing, ApiError> {
         sleep(BEAT).await;
         let state = self.state();
-        Ok(Listing::new(state.world.list(query), state.log.len().to_string()))
+        Ok(Listing { objects: state.world.list(query), version: state.log.len().to_string() })
     }
 
     fn watch(&self, query: &Query, version: &str) -> BoxStream<'_, WatchEvent> {
@@ -212,8 +212,13 @@ impl Cluster for FakeCluster {
     }
 }
 
-/// The model's own application, for [`Session::with_adapter`](crate::Session::with_adapter).
+/// The model's own application, for [`Session::with_adapter`](crate::Session::with_adapter). It answers for every set
+/// that has an adapter, of whatever kind.
 impl Adapter for FakeCluster {
+    fn is_stand_in(&self) -> bool {
+        true
+    }
+
     fn facts<'a>(&'a self, _: &'a Link<'_>, probe: &'a Probe) -> Answer<'a, Facts> {
         Box::pin(async { self.state().world.facts(probe) })
     }

@@ -121,7 +121,7 @@ async fn a_disruption_that_was_not_approved_stops_the_apply() {
     );
     cluster.with_world(|world| world.send_as("someone", &scale)).unwrap();
     let error = session.apply(&approval, ApplyOptions::default()).await.unwrap_err();
-    assert!(matches!(&error, Error::Unapproved { step } if step.member.as_deref() == Some("web-3")), "{error}");
+    assert!(matches!(&error, Error::Unapproved { step, .. } if step.member.as_deref() == Some("web-3")), "{error}");
     assert_eq!(evictions(&cluster), [""; 0]);
 }
 

@@ -62,6 +62,7 @@ fn errors_exit_1_and_say_what_is_wrong() {
         ("plan -f absent.yaml", "can't read absent.yaml"),
         ("apply --yes -f -", "standard input holds no objects"),
         ("apply --yes -f v1.yaml -f -", "standard input holds no objects"),
+        ("wrap -f v1.yaml --waive budget", "put it in spec.waive"),
         ("plan -f v1.yaml", "can't use the kubeconfig"),
         ("plan -f v1.yaml --state golden/v2.json", "golden/v2.json:1: not a Kubernetes object"),
         ("plan -f v1.yaml v2.yaml --state state.json", "defined twice; also at v1.yaml:1"),
@@ -91,6 +92,11 @@ fn folders_and_standard_input_are_read_as_kubectl_reads_them() {
     let expected = run("plan -f v2.yaml --state state.json").1;
     assert_eq!([plan("-R -f app"), plan("-f app -f app/inner"), plan("-f -")], [&*expected; 3]);
     assert!(plan("-f app").starts_with("web: no changes\n"));
+
+    fs::write(folder.path().join("app/inner/b.yaml"), "").unwrap();
+    let line = "plan --state state -R -f app";
+    let (code, _, errors) = run_in(folder.path(), env!("CARGO_BIN_EXE_stsplan"), line, Stdio::null());
+    assert!(code == 1 && errors.contains("b.yaml holds no objects"), "{errors}");
 }
 
 #[test]
@@ -101,4 +107,15 @@ fn it_runs_as_a_kubectl_plugin_and_completes_in_a_shell() {
     for shell in ["bash", "zsh", "fish"] {
         assert!(run(&format!("completions {shell}")).1.contains("detailed-exitcode"));
     }
+}
+
+#[test]
+fn the_controller_takes_no_kubeconfig_that_impersonates() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = "{current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}], \
+        clusters: [{name: a, cluster: {server: 'https://cluster.invalid'}}], users: [{name: a, user: {as-groups: [root]}}]}";
+    fs::write(folder.path().join("config"), config).unwrap();
+    let line = "controller --kubeconfig config";
+    let (code, _, errors) = run_in(folder.path(), env!("CARGO_BIN_EXE_stsplan"), line, Stdio::null());
+    assert!(code == 1 && errors.contains("as-groups"), "{errors}");
 }

@@ -106,6 +106,7 @@ impl Approval {
 
 impl Plan {
     /// A short digest of the manifests and of all that needs approval. The harmless steps don't change it.
+    #[doc(hidden)]
     pub fn approval_code(&self) -> String {
         digest(&(&self.digest, Approval::of(self)))[..16].into()
     }

@@ -51,6 +51,8 @@ pub struct Pass {
     pub founds_namespace: bool,
     /// There is work to do, and the policy holds it back.
     pub is_paused: bool,
+    /// Why the application does not count as healthy, though there is nothing to do about it.
+    pub ill_health: Vec<Notice>,
 }
 
 impl Pass {
@@ -106,11 +108,11 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
 
 /// The writes that are ready now, or what has to be known first.
 pub fn next(desired: &Desired, observed: &Observed) -> Next {
-    let queries = needs::missing(desired, observed);
+    let stored = desired.record(observed);
+    let queries = needs::missing(desired, stored.as_ref().ok().and_then(Option::as_ref), observed);
     if !queries.is_empty() {
         return Next::Ask { queries: queries.into_iter().collect(), dry_runs: Vec::new(), probes: Vec::new() };
     }
-    let stored = desired.record(observed);
     let desired = &*desired.completed(observed, stored.as_ref().ok().and_then(Option::as_ref));
     let (mut cx, schedule) = prepare(desired, observed, stored, false);
     if !cx.queries.is_empty() || !cx.dry_runs.is_empty() {
@@ -130,13 +132,14 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
         failures: scrubbed(frontier.failures, &cx),
         refusals: cx.refusals.iter().cloned().collect(),
         is_paused: frontier.is_paused,
+        ill_health: scrubbed(schedule.ill_health(), &cx),
         ..Pass::default()
     };
     let home = ObjectRef::of(NAMESPACE, "", desired.app.namespace());
     if cx.is_yet_to_come(&home) {
         pass.operations.retain(|operation| operation.step.target == home);
         pass.founds_namespace = true;
-    } else if matches!(desired.aim, Aim::Destroy { .. }) && pass.is_converged() {
+    } else if matches!(desired.aim, Aim::Destroy(_)) && pass.is_converged() {
         let is_own = |_: &&Object| desired.is_instance_of(&cx.record);
         pass.record =
             observed.get(&desired.app.record()).filter(is_own).map(|record| Request::delete(record, "Background"));
@@ -162,7 +165,7 @@ fn prepare<'a>(
     };
     let mut cx = Context::new(desired, observed, stored.clone());
     cx.wants_diffs = wants_diffs;
-    let schedule = survey(&mut cx);
+    let schedule = if desired.is_recovery { recovery(&BTreeSet::new(), &mut cx) } else { survey(&mut cx) };
     if cx.record != stored.clone().unwrap_or_default() {
         let write = cx.record.write(&desired.app, observed);
         cx.verify_once("record".into(), write);

@@ -53,9 +53,15 @@ pub(crate) enum Aim {
     Restart {
         pods: BTreeSet<String>,
     },
-    Destroy {
-        delete_claims: bool,
-    },
+    Destroy(Losses),
+}
+
+/// The claims that a destroy deletes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Losses {
+    All,
+    ByPolicy,
+    ByPolicyWithin(BTreeSet<String>),
 }
 
 /// An application and the state that it should reach.
@@ -76,12 +82,13 @@ pub struct Desired {
     /// What the record is to say of the policy, from then on.
     pub(crate) terms: Option<Terms>,
     pub(crate) instance: Option<String>,
+    pub(crate) is_recovery: bool,
 }
 
 impl Desired {
     /// Settles the manifests' namespaces and application.
     ///
-    /// `observed` should hold the kinds of [`Manifests::api_versions`] and the answers to [`Manifests::queries`].
+    /// `observed` tells which kinds have namespaces, and the application's name if nothing else does.
     pub fn new(manifests: &Manifests, placement: &Placement, observed: &Observed) -> Result<Self, InputError> {
         let placed = manifests.place(placement, observed)?;
         let named = manifests.given_name(placement)?;
@@ -153,6 +160,7 @@ impl Desired {
     }
 
     /// The application as it is. Its plan holds only what an interrupted run left owed.
+    #[doc(hidden)]
     pub fn unchanged(app: App) -> Self {
         Self::without_manifests(app, Aim::Restart { pods: BTreeSet::new() })
     }
@@ -160,6 +168,7 @@ impl Desired {
     /// The application with each of its sets' pods replaced, unless an interrupted restart is still to be finished.
     ///
     /// `observed` is an observation for [`Desired::unchanged`].
+    #[doc(hidden)]
     pub fn restarted(app: App, observed: &Observed) -> Self {
         let record = Record::read(&app, observed).ok().flatten().unwrap_or_default();
         let members = |set: &ObjectRef| observed.numbered(POD, &set.namespace, &set.name);
@@ -169,9 +178,26 @@ impl Desired {
         Self::without_manifests(app, Aim::Restart { pods: if is_under_way { BTreeSet::new() } else { pods } })
     }
 
-    /// The application gone. Its claims stay unless `delete_claims` is set.
-    pub fn destroyed(app: App, delete_claims: bool) -> Self {
-        Self::without_manifests(app, Aim::Destroy { delete_claims })
+    /// The application gone. Its claims stay, unless its policy says otherwise.
+    pub fn destroyed(app: App) -> Self {
+        Self::without_manifests(app, Aim::Destroy(Losses::ByPolicy))
+    }
+
+    /// The application gone, with its claims and so its data.
+    pub fn destroyed_with_claims(app: App) -> Self {
+        Self::without_manifests(app, Aim::Destroy(Losses::All))
+    }
+
+    /// As [`Desired::destroyed`], where a policy that is newer than the record's lets only these sets' claims go.
+    #[doc(hidden)]
+    pub fn destroyed_within(app: App, sets: BTreeSet<String>) -> Self {
+        Self::without_manifests(app, Aim::Destroy(Losses::ByPolicyWithin(sets)))
+    }
+
+    /// Only what is done under a refusal: a recreate, handover or drain that is under way is finished or undone.
+    #[doc(hidden)]
+    pub fn recovered(app: App) -> Self {
+        Self { is_recovery: true, ..Self::unchanged(app) }
     }
 
     fn without_manifests(app: App, aim: Aim) -> Self {
@@ -186,6 +212,7 @@ impl Desired {
             policy: Arc::default(),
             terms: None,
             instance: None,
+            is_recovery: false,
         }
     }
 
@@ -216,6 +243,7 @@ type Placed = BTreeMap<ObjectRef, Object>;
 
 impl Manifests {
     /// The lists that [`Desired::new`] needs in order to infer the application's name, if it has to.
+    #[doc(hidden)]
     pub fn queries(&self, placement: &Placement, observed: &Observed) -> Result<BTreeSet<Query>, InputError> {
         Ok(match self.given_name(placement)? {
             Some(_) => BTreeSet::new(),

@@ -1,7 +1,7 @@
 //! Plans safe changes to stateful applications on Kubernetes.
 //!
 //! This crate has no I/O, clock or randomness. [`plan`] turns a [`Desired`] and an [`Observed`] into a [`Plan`] to
-//! review, and [`next`] gives the writes that the same rules allow right now. The `stsplan` crate sends those.
+//! review. The `stsplan` crate observes a cluster, and sends the writes that the same rules allow.
 //!
 //! ```
 //! use stsplan_planner::{Action, Desired, Manifests, Observed, Placement, plan};
@@ -50,19 +50,29 @@ mod survey;
 mod volumes;
 mod work;
 
-pub use app::{APP_LABEL, App};
+pub use app::App;
 pub use approval::{Approval, SavedPlanError};
-pub use decide::{Next, Pass, next, plan};
+pub use decide::plan;
 pub use desired::{Desired, Placement};
 pub use facts::{Address, Facts, Hook, HookCall, MemberFacts, Peer, Probe};
-pub use manifest::{InputError, MAX_INPUT_BYTES, Manifests};
+pub use manifest::{InputError, Manifests};
 pub use notice::{Notice, Refusal};
 pub use object::{Object, ObjectRef};
-pub use observed::{DryRun, Kinds, Observed};
+pub use observed::Observed;
 pub use plan::{Action, Plan, Step};
-pub use render::printable;
-pub use request::{ApiError, FIELD_MANAGER, Query, Request, Verb};
-pub use secrets::Scrubber;
-pub use snapshot::MAX_STATE_BYTES;
-pub use status::{PodStatus, SetStatus, Status};
+pub use request::{ApiError, Query, Request, Verb};
+pub use status::{ClaimStatus, PodStatus, SetStatus, Status};
 pub use work::Operation;
+
+// What is hidden, here and elsewhere, is for the `stsplan` crate of the same version. It may change in any release.
+#[doc(hidden)]
+pub use {
+    app::APP_LABEL,
+    decide::{Next, Pass, next},
+    manifest::MAX_INPUT_BYTES,
+    observed::{DryRun, Kinds},
+    render::printable,
+    request::FIELD_MANAGER,
+    secrets::Scrubber,
+    snapshot::MAX_STATE_BYTES,
+};

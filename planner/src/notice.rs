@@ -75,6 +75,7 @@ pub(crate) enum Refuse<'a> {
     SetName,
     TooManyMembers(u32),
     OrdinalsJump,
+    StrayPod,
     PartitionForbidsRestart,
     ForeignPartition { manager: &'a str },
     ReservedName,
@@ -174,6 +175,12 @@ impl Refuse<'_> {
                 "the members can't be moved one at a time, as the new ordinals don't adjoin the old or have no count"
                     .into(),
                 "set replicas, and move ordinals.start by at most that many in one apply".into(),
+            ),
+            Self::StrayPod => (
+                "stray-pod",
+                "the new set would adopt this pod and delete it, and its ordinal is far from those of the members"
+                    .into(),
+                "delete the pod, or change its labels or the set's ordinals".into(),
             ),
             Self::PartitionForbidsRestart => (
                 "partition-conflict",

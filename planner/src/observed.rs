@@ -43,37 +43,44 @@ impl Observed {
     }
 
     /// Says which cluster this is, by one or more UIDs joined with commas, so that a saved plan fits no other.
+    #[doc(hidden)]
     pub fn set_cluster(&mut self, id: String) {
         self.cluster = Some(id);
     }
 
     /// Says what an API version serves. One that the cluster lacks serves nothing.
+    #[doc(hidden)]
     pub fn set_kinds(&mut self, api_version: &str, kinds: Kinds) {
         self.kinds.insert(api_version.into(), kinds);
     }
 
     /// Adds the result of a list.
+    #[doc(hidden)]
     pub fn answer(&mut self, query: Query, objects: impl IntoIterator<Item = Object>) {
         self.answered.insert(query);
         objects.into_iter().for_each(|object| self.insert(object));
     }
 
     /// Adds the result of a dry run.
+    #[doc(hidden)]
     pub fn answer_dry_run(&mut self, dry_run: DryRun, result: Result<Value, ApiError>) {
         self.dry_runs.insert(dry_run.key, result.map(Object::new));
     }
 
     /// Adds what an application has said, or why it could not be asked. Ask it after the lists have been read.
+    #[doc(hidden)]
     pub fn answer_probe(&mut self, probe: &Probe, facts: Result<Facts, String>) {
         self.facts.insert(probe.cluster.clone(), facts);
     }
 
     /// Says that a hook has worked.
+    #[doc(hidden)]
     pub fn finish(&mut self, call: HookCall) {
         self.finished = Some(call);
     }
 
     /// Forgets what applications have said, so that they are asked again.
+    #[doc(hidden)]
     pub fn forget_facts(&mut self) {
         self.facts.clear();
     }
@@ -89,6 +96,7 @@ impl Observed {
     }
 
     /// Forgets the objects and the facts, so that they are read again. Discovery and dry runs still hold.
+    #[doc(hidden)]
     pub fn forget_objects(&mut self) {
         self.objects.clear();
         self.answered.clear();

@@ -111,10 +111,10 @@ pub struct Step {
     pub reason: String,
     /// What has to hold when the step starts.
     #[serde(default, skip_deserializing)]
-    pub preconditions: &'static [&'static str],
+    pub(crate) preconditions: &'static [&'static str],
     /// What ends the step.
     #[serde(default, skip_deserializing)]
-    pub until: &'static str,
+    pub(crate) until: &'static str,
     /// The pod that a scale-down removes, or whose claims are retired.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub member: Option<String>,

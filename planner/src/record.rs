@@ -26,7 +26,7 @@ pub(crate) struct Record {
     pub instance: Option<String>,
     /// Written ahead of the objects. Only what is here, and still carries our label, is ever pruned.
     pub inventory: BTreeSet<ObjectRef>,
-    /// The object that is being replaced, as it was. Of anything but a StatefulSet, only what others own.
+    /// The object that is being replaced, as it was. Of the data of a ConfigMap or a Secret, only what others own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recreating: Option<Value>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -22,7 +22,7 @@ pub struct Query {
     pub namespace: String,
     /// Only the object of this name.
     pub name: Option<String>,
-    /// A label selector: `key` or `key=value`.
+    /// A label selector: `key` or `key=value`, or several of those with commas.
     pub label: Option<String>,
     /// The planner can do without this list, so a refusal to give it is no error.
     pub optional: bool,
@@ -44,19 +44,23 @@ impl Query {
         Self::all(api_version, kind, namespace)
     }
 
-    pub(crate) fn optional(self) -> Self {
+    /// The same list, as one that can be done without.
+    #[must_use]
+    #[doc(hidden)]
+    pub fn optional(self) -> Self {
         Self { optional: true, ..self }
     }
 
     /// Whether the list would hold this object.
+    #[doc(hidden)]
     pub fn matches(&self, object: &Object) -> bool {
         let id = object.id();
-        let has_label = |selector: &String| match selector.split_once('=') {
+        let has_label = |selector: &str| match selector.split_once('=') {
             Some((key, value)) => object.label(key) == Some(value),
             None => object.label(selector).is_some(),
         };
         *id == ObjectRef::new(&self.api_version, &self.kind, &self.namespace, self.name.as_ref().unwrap_or(&id.name))
-            && self.label.as_ref().is_none_or(has_label)
+            && self.label.as_ref().is_none_or(|label| label.split(',').all(has_label))
     }
 }
 
@@ -106,6 +110,7 @@ impl Request {
     }
 
     /// Whether a 409 means that the object is there already.
+    #[doc(hidden)]
     pub fn is_create(&self) -> bool {
         self.verb == Verb::Create || self.body["metadata"]["resourceVersion"] == NO_STORED_VERSION
     }
@@ -116,6 +121,7 @@ impl Request {
     }
 
     /// Patches the object if it is still as observed.
+    #[doc(hidden)]
     pub fn patch(live: &Object, mut body: Value) -> Self {
         for key in ["uid", "resourceVersion"] {
             body.put(&["metadata", key], live.metadata()[key].clone());
@@ -124,6 +130,7 @@ impl Request {
     }
 
     /// Deletes the object if it is still as observed. `propagation` is `Background`, `Foreground` or `Orphan`.
+    #[doc(hidden)]
     pub fn delete(live: &Object, propagation: &str) -> Self {
         let preconditions = json!({"uid": live.uid(), "resourceVersion": live.metadata()["resourceVersion"]});
         let options = json!({"propagationPolicy": propagation, "preconditions": preconditions});
@@ -142,6 +149,7 @@ impl Request {
 
     /// The same write, expecting the object as our own last write left it.
     #[must_use]
+    #[doc(hidden)]
     pub fn following(mut self, reply: &Value) -> Self {
         let (expected, written) = (&self.body["metadata"], &reply["metadata"]);
         if !expected["uid"].is_null() && expected["uid"] == written["uid"] {
@@ -191,6 +199,7 @@ impl ApiError {
     }
 
     /// Reads a `Status` object.
+    #[doc(hidden)]
     pub fn from_status(code: u16, status: &Value) -> Self {
         let causes = status["details"]["causes"].items();
         let mut message = status["message"].as_str().map_or_else(|| format!("HTTP status {code}"), String::from);
@@ -208,6 +217,7 @@ impl ApiError {
     }
 
     /// A PodDisruptionBudget refuses an eviction, or several match and none can allow it.
+    #[doc(hidden)]
     pub fn is_budget_refusal(&self) -> bool {
         (self.code == 429 && self.message.contains("disruption budget")) || self.message.contains(SEVERAL_BUDGETS)
     }

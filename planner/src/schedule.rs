@@ -125,6 +125,10 @@ impl Schedule {
         self.sets.iter().flat_map(Set::obstacles).collect()
     }
 
+    pub fn ill_health(&self) -> impl Iterator<Item = Notice> {
+        self.sets.iter().filter_map(Set::ill_health)
+    }
+
     /// What can be done now. `record` gets what has to be stored before that.
     pub fn frontier(&self, record: &mut Record) -> Frontier {
         let Some(pause) = &self.pause else { return self.frontier_up_to(None, record) };

@@ -46,8 +46,12 @@ fn walk(value: &mut Value, place: &str, visit: &mut impl FnMut(&str, &mut Value)
         let is_data = matches!(key.as_str(), "data" | "stringData") && (is_secret || is_config);
         match child {
             Value::Object(data) if is_data || key.to_ascii_lowercase().ends_with("env") => {
-                // A ConfigMap's keys become variables through envFrom. Those with a dot are files.
-                let is_hidden = |name: &str| is_secret || (is_sensitive(name) && !name.contains('.'));
+                // A ConfigMap's keys become variables through envFrom. `db.password` is one, and `keydb.conf` a file.
+                let is_hidden = |name: &str| {
+                    is_secret
+                        || name.rsplit('.').next().is_some_and(is_sensitive)
+                        || name.split('.').any(is_password_field)
+                };
                 for (name, value) in data.iter_mut().filter(|(name, _)| is_hidden(name)) {
                     visit(&format!("{inner}/{name}"), value);
                 }

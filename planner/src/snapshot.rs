@@ -10,6 +10,7 @@ use crate::desired::Desired;
 use crate::facts::Facts;
 use crate::json::{Json, hex};
 use crate::manifest::{Flaw, InputError, syntax};
+use crate::needs;
 use crate::object::{BUDGET, CLAIM, NODE, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS};
 use crate::observed::Observed;
 use crate::record::RECORD_KEY;
@@ -94,11 +95,13 @@ impl Observed {
 
     /// The lists that a snapshot holds besides those that the present manifests need, so that other manifests can be
     /// planned against it, and a change rehearsed.
+    #[doc(hidden)]
     pub fn snapshot_queries(&self) -> Vec<Query> {
         let namespaces = BTreeSet::from_iter(self.objects.keys().filter(|id| id.is(SET)).map(|id| &id.namespace));
-        let lists =
-            namespaces.into_iter().flat_map(|namespace| [REVISION, BUDGET].map(|kind| Query::of(kind, namespace)));
-        lists.chain([Query::of(STORAGE_CLASS, "")]).map(Query::optional).collect()
+        let extras = namespaces.iter().flat_map(|namespace| [REVISION, BUDGET].map(|kind| Query::of(kind, namespace)));
+        let extras = extras.chain([Query::of(STORAGE_CLASS, "")]).map(Query::optional);
+        let members = namespaces.iter().flat_map(|namespace| needs::of_all_sets(namespace));
+        extras.chain(members.filter(|query| !self.answered.contains(query))).collect()
     }
 
     /// The application's objects as one List, with a salted hash in place of each secret value.

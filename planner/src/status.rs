@@ -13,6 +13,7 @@ use crate::object::{CLAIM, Object, ObjectRef, POD, SET};
 use crate::observed::Observed;
 use crate::record::Record;
 use crate::render::printable;
+use crate::sets::REVISION_LABEL;
 
 /// It serializes to what `status -o json` prints.
 #[derive(Clone, Debug, Serialize)]
@@ -62,12 +63,23 @@ pub struct PodStatus {
     pub ready: bool,
     /// Whether it has the set's latest revision.
     pub updated: bool,
-    /// Its claims, each with its capacity.
-    pub claims: Vec<(String, String)>,
+    /// Its claims.
+    pub claims: Vec<ClaimStatus>,
+}
+
+/// One claim of a [`PodStatus`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ClaimStatus {
+    /// The claim's name.
+    pub name: String,
+    /// The size of its volume, once it is bound.
+    pub capacity: Option<String>,
 }
 
 impl Status {
     /// `None` if there is no such application. `observed` is an observation for [`Desired::unchanged`].
+    #[doc(hidden)]
     pub fn of(app: &App, observed: &Observed) -> Option<Self> {
         observed.get(&app.record())?;
         let record = Record::read(app, observed).ok().flatten().unwrap_or_default();
@@ -102,12 +114,12 @@ fn set_status(set: &Object, observed: &Observed) -> SetStatus {
         let claim = |template: &serde_json::Value| {
             let name = format!("{}-{}", template["metadata"]["name"].text(), pod.id().name);
             let claim = observed.get(&ObjectRef::of(CLAIM, &id.namespace, &*name))?;
-            Some((name, claim.status()["capacity"]["storage"].as_str().unwrap_or("unbound").into()))
+            Some(ClaimStatus { name, capacity: claim.status()["capacity"]["storage"].as_str().map(String::from) })
         };
         PodStatus {
             name: pod.id().name.clone(),
             ready: pod.condition("Ready").is_some() && !pod.is_terminating(),
-            updated: pod.label("controller-revision-hash") == set.status()["updateRevision"].as_str(),
+            updated: pod.label(REVISION_LABEL) == set.status()["updateRevision"].as_str(),
             claims: set.spec()["volumeClaimTemplates"].items().iter().filter_map(claim).collect(),
         }
     };
@@ -122,9 +134,10 @@ impl fmt::Display for Status {
             let count = |holds: fn(&PodStatus) -> bool| set.pods.iter().filter(|pod| holds(pod)).count();
             let (ready, updated) = (count(|pod| pod.ready), count(|pod| pod.updated));
             lines.push(format!("  {}: {ready}/{} ready, {updated}/{1} updated", set.target, set.replicas));
-            let width = set.pods.iter().map(|pod| pod.name.len()).max().unwrap_or(0);
+            let width = set.pods.iter().map(|pod| pod.name.len()).max().unwrap_or(0).min(253);
             for pod in &set.pods {
-                let claims = Vec::from_iter(pod.claims.iter().map(|(name, size)| format!("{name} {size}"))).join(", ");
+                let claim = |it: &ClaimStatus| format!("{} {}", it.name, it.capacity.as_deref().unwrap_or("unbound"));
+                let claims = Vec::from_iter(pod.claims.iter().map(claim)).join(", ");
                 let (ready, updated) =
                     (if pod.ready { "ready" } else { "not ready" }, if pod.updated { "updated" } else { "outdated" });
                 lines.push(format!("    {:width$}  {ready:9}  {updated:8}  {claims}", pod.name));

@@ -12,6 +12,7 @@ use crate::json::Json;
 use crate::notice::{Notice, Refuse, Wait};
 use crate::object::{CONFIG_MAP, Object, ObjectRef, SECRET, SERVICE, content};
 use crate::plan::{Action, Step};
+use crate::request::Request;
 use crate::schedule::Stage;
 use crate::work::{Move, Now, Work};
 
@@ -72,6 +73,11 @@ impl Subject {
     /// A recreate that is under way goes first, as no other can start until it ends.
     pub fn stage(&self, usual: Stage, cx: &Context<'_>) -> Stage {
         if self.previous.is_some() && cx.record.recreating.is_some() { Stage::RESUME } else { usual }
+    }
+
+    /// Makes the object, once its namesake has gone.
+    pub fn create(&self, id: &ObjectRef, body: Value) -> Now {
+        self.terminating.clone().map_or_else(|| Now::Send(Work::new("created", [Request::create(id, body)])), Now::wait)
     }
 
     /// The object that the manifest is compared with.

@@ -141,7 +141,7 @@ fn note_policy(schedule: &mut Schedule, cx: &mut Context<'_>) {
     }
     desired.policy.waive.iter().for_each(|rule| cx.warn(Warn::Waived(*rule).about(&id)));
     let is_paused = desired.policy.paused && !desired.policy.waives(Waiver::Paused);
-    schedule.pause = (is_paused && !matches!(desired.aim, Aim::Destroy { .. })).then(|| Wait::Paused.on(&id));
+    schedule.pause = (is_paused && !matches!(desired.aim, Aim::Destroy(_))).then(|| Wait::Paused.on(&id));
 }
 
 /// Members that have no manifest: dropped ones, or all of them for a restart or a destroy.

@@ -86,9 +86,12 @@ pub struct Operation {
     /// What these writes do, for progress lines and Events.
     pub summary: String,
     /// To be sent in order, until one fails. Pass each through [`Request::following`] with the reply before it.
+    #[doc(hidden)]
     pub requests: Vec<Request>,
     /// To be sent if a PodDisruptionBudget refuses.
+    #[doc(hidden)]
     pub fallback: Option<Request>,
     /// A hook to run, in place of any request.
+    #[doc(hidden)]
     pub call: Option<HookCall>,
 }

@@ -7,9 +7,8 @@ mod applications;
 mod containers;
 mod control_plane;
 mod controller;
-mod harness;
-#[path = "../../planner/tests/support/manifests.rs"]
-mod manifests;
 mod restart;
 #[path = "../../planner/tests/support/scenario.rs"]
 mod scenario;
+
+use stsplan_tests::{self as harness, manifests};

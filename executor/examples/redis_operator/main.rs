@@ -72,9 +72,7 @@ async fn reconcile(redis: Arc<RedisCluster>, operator: Arc<Operator>) -> Result<
             let outcome = operator.converge(&redis).await;
             operator.report(&api, &redis, &outcome).await.and(outcome)
         }
-        Event::Cleanup(redis) => {
-            run(Session::new(&operator.cluster, Desired::destroyed(app(&redis)?, false)), &redis).await
-        }
+        Event::Cleanup(redis) => run(Session::new(&operator.cluster, Desired::destroyed(app(&redis)?)), &redis).await,
     };
     finalizer(&api, "example.stsplan.dev/teardown", redis, handle).await
 }

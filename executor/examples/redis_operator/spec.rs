@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize};
 #[kube(group = "example.stsplan.dev", version = "v1", kind = "RedisCluster", namespaced, status = "RedisClusterStatus")]
 #[kube(printcolumn(name = "Ready", type_ = "integer", json_path = ".status.readyMembers"))]
 #[kube(printcolumn(name = "Message", type_ = "string", json_path = ".status.message"))]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.replicasPerMaster > 0 || has(self.storage)", "message": "with no replicas and no storage, a restart loses data"},
+    {"rule": "self.environment == oldSelf.environment", "message": "old and new members would not reach each other"},
+]))]
 #[serde(rename_all = "camelCase")]
 pub struct RedisClusterSpec {
     #[schemars(range(max = 9))]

@@ -196,6 +196,7 @@ fn number(port: &Port, pod: &Object) -> Result<u16, String> {
     let name = match port {
         Port::Number(number) => return Ok(number.get()),
         Port::Name(name) => name,
+        _ => return Err("the port has a form that is not known".into()),
     };
     let spec = &pod.json()["spec"];
     let containers = ["containers", "initContainers"].into_iter().filter_map(|list| spec[list].as_array()).flatten();

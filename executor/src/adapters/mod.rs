@@ -31,9 +31,18 @@ pub trait Adapter: Send + Sync {
     /// Runs a hook, which may have been run before, in whole or in part. For work that takes more than a few seconds,
     /// start it or do some of it, and fail with how far it has come.
     fn run<'a>(&'a self, link: &'a Link<'_>, call: &'a HookCall) -> Answer<'a, ()>;
+
+    /// Whether it takes the place of the built-in adapters too.
+    #[doc(hidden)]
+    fn is_stand_in(&self) -> bool {
+        false
+    }
 }
 
-fn built_in(member: Option<&Peer>) -> Result<&'static dyn Adapter, String> {
+fn choose<'a>(member: Option<&Peer>, own: Option<&'a dyn Adapter>) -> Result<&'a dyn Adapter, String> {
+    if let Some(stand_in) = own.filter(|own| own.is_stand_in()) {
+        return Ok(stand_in);
+    }
     Ok(match member.and_then(|member| member.policy.adapter) {
         Some(AdapterName::RedisCluster) => &redis::RedisCluster,
         Some(AdapterName::RedisSentinel) => &redis::RedisSentinel,
@@ -42,12 +51,12 @@ fn built_in(member: Option<&Peer>) -> Result<&'static dyn Adapter, String> {
         Some(AdapterName::Redpanda) => &redpanda::Redpanda,
         Some(AdapterName::Tidb) => &tidb::TiDb,
         Some(AdapterName::Custom) => &custom::Declared,
-        _ => return Err("its adapter is external, so only the program that has it can ask".into()),
+        _ => own.ok_or("its adapter is external, so only the program that has it can ask")?,
     })
 }
 
 pub(crate) async fn facts(cluster: &impl Cluster, own: Option<&dyn Adapter>, probe: &Probe) -> Result<Facts, String> {
-    let (adapter, link) = (own.map_or_else(|| built_in(probe.members.first()), Ok)?, Link::new(cluster));
+    let (adapter, link) = (choose(probe.members.first(), own)?, Link::new(cluster));
     let mut facts = adapter.facts(&link, probe).await.map_err(|why| link.scrub(&why))?;
     let troubles = facts.members.values_mut().map(|member| &mut member.trouble).chain([&mut facts.trouble]);
     troubles.flatten().for_each(|trouble| *trouble = link.scrub(trouble));
@@ -55,7 +64,7 @@ pub(crate) async fn facts(cluster: &impl Cluster, own: Option<&dyn Adapter>, pro
 }
 
 pub(crate) async fn run(cluster: &impl Cluster, own: Option<&dyn Adapter>, call: &HookCall) -> Result<(), String> {
-    let (adapter, link) = (own.map_or_else(|| built_in(Some(&call.member)), Ok)?, Link::new(cluster));
+    let (adapter, link) = (choose(Some(&call.member), own)?, Link::new(cluster));
     adapter.run(&link, call).await.map_err(|why| link.scrub(&why))
 }
 

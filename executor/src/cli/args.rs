@@ -81,7 +81,7 @@ pub enum Command {
         #[arg(short, long, default_value = "text", value_name = "FORMAT")]
         output: StatusFormat,
     },
-    /// Replace every pod of an application's StatefulSets, one at a time
+    /// Replace every pod of an application's StatefulSets, by the rules of a roll
     Restart {
         #[command(flatten)]
         app: Named,
@@ -90,7 +90,7 @@ pub enum Command {
         #[command(flatten)]
         execution: Execution,
     },
-    /// Delete an application, but for its claims
+    /// Delete an application, and keep its claims unless its policy says otherwise
     Destroy {
         #[command(flatten)]
         app: Named,

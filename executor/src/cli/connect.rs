@@ -11,11 +11,16 @@ use crate::failure::Failure;
 impl Connection {
     /// The cluster, and the namespace to work in.
     pub async fn open(&self) -> Result<(KubeCluster, String), Failure> {
+        self.open_if(|_| Ok(())).await
+    }
+
+    pub async fn open_if(&self, check: fn(&Config) -> Result<(), Failure>) -> Result<(KubeCluster, String), Failure> {
         let config = self.config().await.map_err(|error| {
             // A parse error goes on to quote the file, tokens and all.
             let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
             Failure::error(format!("can't use the kubeconfig: {cause}"))
         })?;
+        check(&config)?;
         let namespace = self.given_namespace().unwrap_or(&config.default_namespace).to_owned();
         let cluster = KubeCluster::new(config).map_err(|error| Failure::error(error.to_string()))?;
         Ok((cluster, namespace))

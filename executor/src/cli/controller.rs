@@ -16,7 +16,7 @@ pub async fn run(connection: &Connection, settings: Controller) -> Result<(), Fa
     let namespaces =
         BTreeSet::from_iter(settings.namespaces.into_iter().chain(connection.given_namespace().map(String::from)));
     namespaces.iter().try_for_each(|namespace| check(namespace))?;
-    let (cluster, home) = connection.open().await?;
+    let (cluster, home) = connection.open_if(acts_as_itself).await?;
     let mut options = Options::new(&settings.lease, &home);
     (options.namespaces, options.selector, options.address) =
         (Vec::from_iter(namespaces), settings.selector, settings.listen);
@@ -27,6 +27,15 @@ pub async fn run(connection: &Connection, settings: Controller) -> Result<(), Fa
     let _ = tracing_subscriber::registry().with(lines.with_writer(std::io::stderr)).with(only_ours).try_init();
     let listen = |error| Failure::error(format!("can't listen on {}: {error}", settings.listen));
     controller::run(cluster, options, interruption()).await.map_err(listen)
+}
+
+fn acts_as_itself(kube::Config { auth_info, .. }: &kube::Config) -> Result<(), Failure> {
+    match (&auth_info.impersonate, &auth_info.impersonate_groups) {
+        (None, None) => Ok(()),
+        _ => Err(Failure::error(
+            "the kubeconfig has `as` or `as-groups`, which would lend every application those rights",
+        )),
+    }
 }
 
 pub fn install(connection: &Connection, image: &str) -> Result<(), Failure> {

@@ -29,6 +29,9 @@ pub async fn execute(
         None => Approval::of(&plan),
     };
     terminal::print_plan(&plan)?;
+    if session.is_converged() {
+        return Ok(());
+    }
     // Under a refusal, the only steps are those that finish or undo an interrupted one.
     if !plan.refusals.is_empty() && plan.steps.is_empty() {
         return Err(Failure::silent(REFUSED));

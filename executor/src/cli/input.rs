@@ -33,6 +33,10 @@ fn unreadable(path: &Path, error: &io::Error) -> Failure {
     Failure::error(format!("can't read {}: {error}", name_of(path)))
 }
 
+fn empty(path: &Path, advice: &str) -> Failure {
+    Failure::error(format!("{} holds no objects; {advice}", name_of(path)))
+}
+
 pub fn manifests(source: &Source) -> Result<Manifests, Failure> {
     let mut manifests = if source.allow_unknown_fields { Manifests::lenient() } else { Manifests::default() };
     for path in &source.files {
@@ -40,19 +44,15 @@ pub fn manifests(source: &Source) -> Result<Manifests, Failure> {
         if is_folder && path.join("Chart.yaml").is_file() {
             return Err(Failure::error(format!("{} is a helm chart; pipe `helm template` into `-f -`", name_of(path))));
         }
-        let mut count = 0;
-        for file in if is_folder { files_in(path, source.recursive)? } else { vec![path.clone()] } {
-            count += manifests.read(&name_of(&file), &read(&file, MAX_INPUT_BYTES)?)?;
+        let files = if is_folder { files_in(path, source.recursive)? } else { vec![path.clone()] };
+        if files.is_empty() {
+            return Err(empty(path, "only its .yaml, .yml and .json files are read, and its folders only with -R"));
         }
-        // Beside other files, the output of a template that failed would otherwise prune all that it describes.
-        if count == 0 {
-            let hint = match is_folder {
-                true if !source.recursive => {
-                    "; only its .yaml, .yml and .json files are read, and its folders only with -R"
-                }
-                _ => "; to remove an application, use destroy",
-            };
-            return Err(Failure::error(format!("{} holds no objects{hint}", name_of(path))));
+        for file in files {
+            // Beside other files, the output of a template that failed would otherwise prune all that it describes.
+            if manifests.read(&name_of(&file), &read(&file, MAX_INPUT_BYTES)?)? == 0 {
+                return Err(empty(&file, "leave it out if that is meant, and to remove an application, use destroy"));
+            }
         }
     }
     Ok(manifests)

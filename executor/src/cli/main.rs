@@ -20,6 +20,10 @@ use crate::args::{Cli, Command, Connection, Named, PlanFormat, Source, StatusFor
 use crate::execute::execute;
 use crate::failure::{CHANGES_PENDING, ERROR, Failure, NOT_CONVERGED, REFUSED};
 
+/// Most of the work is making and dropping small pieces of JSON.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> ExitCode {
     let result = match parse() {
@@ -98,10 +102,14 @@ async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
         }
         Command::Destroy { app, delete_claims, execution } => {
             let (cluster, app, _) = find(&connection, &app).await?;
-            execute(Session::new(&cluster, Desired::destroyed(app, delete_claims)), &execution, None).await
+            let desired = if delete_claims { Desired::destroyed_with_claims(app) } else { Desired::destroyed(app) };
+            execute(Session::new(&cluster, desired), &execution, None).await
         }
         Command::Controller(settings) => controller::run(&connection, settings).await,
         Command::Install { image } => controller::install(&connection, &image),
+        Command::Wrap { source } if !source.waivers.rules.is_empty() => {
+            Err(Failure::error("--waive holds for one run; to waive a rule for good, put it in spec.waive"))
+        }
         Command::Wrap { source } => {
             let placement = connection.placement(&source, connection.given_namespace().unwrap_or("default").into());
             terminal::print_yaml(&[input::manifests(&source)?.wrapped(&placement)?])

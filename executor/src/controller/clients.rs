@@ -9,7 +9,8 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::metrics::{Metrics, RequestLabels};
-use crate::kube_cluster::{Discovery, KubeCluster};
+use crate::discovery::Discovery;
+use crate::kube_cluster::KubeCluster;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Account {

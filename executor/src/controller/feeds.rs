@@ -12,6 +12,7 @@ use kube::{Api, ResourceExt};
 use stsplan_planner::{APP_LABEL, App, Query};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
+use tracing::warn;
 
 use super::clients::{Account, Clients};
 
@@ -43,7 +44,7 @@ impl Feeds {
         query: &Query,
         bell: &Arc<Notify>,
     ) -> Option<Arc<Feed>> {
-        let is_of_members = query.label.as_ref().is_some_and(|label| label.starts_with(APP_LABEL));
+        let is_of_members = query.label == Some(format!("{APP_LABEL}={}", app.name()));
         let is_configuration = ["ConfigMap", "Secret"].contains(&&*query.kind);
         let name = query.name.clone().filter(|name| is_configuration && *name != app.record().name);
         if !is_of_members && name.is_none() {
@@ -77,6 +78,7 @@ impl Feed {
         };
         let (listeners, is_for_all, mut task) = (Arc::<Listeners>::default(), name.is_some(), JoinSet::new());
         let shared = listeners.clone();
+        let (namespace, mut has_warned) = (account.namespace.clone(), false);
         task.spawn(watcher(api, config).default_backoff().for_each(move |event| {
             let mut listeners = lock(&shared);
             let ring = |bell: &Weak<Notify>| bell.upgrade().map(|bell| bell.notify_one()).is_some();
@@ -84,11 +86,29 @@ impl Feed {
                 Ok(watcher::Event::Apply(object) | watcher::Event::Delete(object)) if !is_for_all => {
                     object.labels().get(APP_LABEL).and_then(|app| listeners.get(app)).map(ring);
                 }
+                // Without the right to watch, the retries stand in for a poll.
+                Err(error) if is_forbidden(&error) => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        warn!(namespace, cause = %error, "can't watch, so drift is noticed late");
+                    }
+                    listeners.retain(|_, bell| ring(bell));
+                }
                 Ok(watcher::Event::Init | watcher::Event::InitApply(_)) | Err(_) => {}
                 Ok(_) => listeners.retain(|_, bell| ring(bell)),
             }
             std::future::ready(())
         }));
         Self { listeners, _task: task }
+    }
+}
+
+fn is_forbidden(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status))
+        | WatchError(status) => status.code == 403,
+        _ => false,
     }
 }

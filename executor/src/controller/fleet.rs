@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::Api;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{Instrument, error, info_span, warn};
 
-use super::resource::{KIND, PLURAL, Resource};
+use super::resource::Resource;
 use super::{Options, Shared, worker};
 
 /// Less than a pod's usual grace period, and enough for a handover.
@@ -20,11 +19,10 @@ const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(25);
 
 /// To drop this future stops every task at once. After `shutdown`, each is let finish the write that it is at.
 pub(super) async fn manage(shared: &Arc<Shared>, options: &Options, shutdown: impl Future<Output = ()>) {
-    let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("stsplan.dev", "v1alpha1", KIND), PLURAL);
     let client = || shared.clients.own.client.clone();
     let apis = match &options.namespaces[..] {
-        [] => vec![Api::<DynamicObject>::all_with(client(), &resource)],
-        some => some.iter().map(|namespace| Api::namespaced_with(client(), namespace, &resource)).collect(),
+        [] => vec![Api::<Resource>::all(client())],
+        some => some.iter().map(|namespace| Api::namespaced(client(), namespace)).collect(),
     };
     let config = watcher::Config { label_selector: options.selector.clone(), ..watcher::Config::default() };
     let watch = |(scope, api)| watcher(api, config.clone()).default_backoff().map(move |event| (scope, event)).boxed();
@@ -43,7 +41,7 @@ pub(super) async fn manage(shared: &Arc<Shared>, options: &Options, shutdown: im
         }
     }
     fleet.workers.clear();
-    let _ = tokio::time::timeout(SHUTDOWN_PATIENCE, fleet.tasks.join_all()).await;
+    let _ = tokio::time::timeout(SHUTDOWN_PATIENCE, async { while fleet.tasks.join_next().await.is_some() {} }).await;
 }
 
 /// The watch that a resource came by, and its UID: one that is made again under its name is a new one.
@@ -59,13 +57,13 @@ struct Fleet<'a> {
 }
 
 impl Fleet<'_> {
-    fn follow(&mut self, scope: usize, event: watcher::Event<DynamicObject>) {
-        let key = |object: &DynamicObject| (scope, object.uid().unwrap_or_default());
+    fn follow(&mut self, scope: usize, event: watcher::Event<Resource>) {
+        let key = |resource: &Resource| (scope, resource.uid().to_owned());
         match event {
             watcher::Event::Init => self.unseen.extend(self.workers.keys().filter(|key| key.0 == scope).cloned()),
             watcher::Event::InitApply(object) | watcher::Event::Apply(object) => {
                 self.unseen.remove(&key(&object));
-                self.update(key(&object), Arc::new(Resource::new(&object)));
+                self.update(key(&object), Arc::new(object));
             }
             watcher::Event::InitDone => self.workers.retain(|key, _| key.0 != scope || !self.unseen.remove(key)),
             watcher::Event::Delete(object) => drop(self.workers.remove(&key(&object))),

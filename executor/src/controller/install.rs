@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use stsplan_planner::policy;
 
-use super::resource::{KIND, PLURAL};
+use super::resource::{GROUP, KIND, PLURAL, VERSION};
 
 const NAME: &str = "stsplan";
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -27,8 +27,8 @@ pub fn manifests(image: &str, namespace: &str) -> Vec<Value> {
     };
     let lease = rule("coordination.k8s.io", "leases", "get create patch delete");
     let own_rules = [
-        rule("stsplan.dev", PLURAL, "get list watch patch"),
-        rule("stsplan.dev", "statefulapps/status", "patch"),
+        rule(GROUP, PLURAL, "get list watch patch"),
+        rule(GROUP, "statefulapps/status", "patch"),
         rule("", "serviceaccounts", "impersonate"),
         rule("", "events", "create"),
         rule("", "namespaces", "get"),
@@ -100,11 +100,11 @@ fn definition() -> Value {
     });
     let schema = json!({"type": "object", "properties": {"spec": structural(&policy::schema()["properties"]["spec"]), "status": status}});
     let version = json!({
-        "name": "v1alpha1", "served": true, "storage": true, "subresources": {"status": {}},
+        "name": VERSION, "served": true, "storage": true, "subresources": {"status": {}},
         "additionalPrinterColumns": columns, "schema": {"openAPIV3Schema": schema},
     });
     let names = json!({"kind": KIND, "plural": PLURAL, "singular": "statefulapp", "shortNames": ["sapp"]});
-    json!({"spec": {"group": "stsplan.dev", "scope": "Namespaced", "names": names, "versions": [version]}})
+    json!({"spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]}})
 }
 
 /// The part of a JSON Schema that Kubernetes takes. Unknown fields are kept, so that the controller refuses a misspelt

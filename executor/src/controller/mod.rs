@@ -10,6 +10,7 @@ mod metrics;
 mod resource;
 mod routes;
 mod status;
+mod teardown;
 mod worker;
 
 use std::net::SocketAddr;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use stsplan_planner::ObjectRef;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -32,6 +34,7 @@ use crate::error::Error;
 use crate::kube_cluster::KubeCluster;
 use crate::lease::{Lease, new_holder};
 
+const MOST_TURNS: usize = 16;
 const STANDBY_POLL: Duration = Duration::from_secs(2);
 
 /// What a controller looks after, and where it listens.
@@ -61,12 +64,21 @@ struct Shared {
     clients: Clients,
     feeds: Feeds,
     metrics: Arc<Metrics>,
+    /// Keeps a whole fleet that wakes at once from being in memory at once.
+    turns: Semaphore,
 }
 
 /// Runs until `shutdown`. Then it lets the writes in flight end, and frees its Leases. It logs through `tracing`.
+///
+/// The cluster's configuration must not impersonate, or every application would get the groups that it names.
 pub async fn run(cluster: KubeCluster, options: Options, shutdown: impl Future<Output = ()>) -> std::io::Result<()> {
     let metrics = Arc::new(Metrics::new());
-    let shared = Shared { clients: Clients::new(cluster, metrics.clone()), feeds: Feeds::default(), metrics };
+    let shared = Shared {
+        clients: Clients::new(cluster, metrics.clone()),
+        feeds: Feeds::default(),
+        metrics,
+        turns: Semaphore::new(MOST_TURNS),
+    };
     let (shared, is_ready, listener) =
         (Arc::new(shared), Arc::new(AtomicBool::new(false)), TcpListener::bind(options.address).await?);
     info!(address = %listener.local_addr()?, "listening");

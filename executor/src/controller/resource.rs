@@ -1,89 +1,162 @@
-//! One `StatefulApp`, and the controller's own writes to it. It stays raw JSON, so that an odd one breaks no watch.
+//! One `StatefulApp`, and the controller's own writes to it.
+//!
+//! Its spec stays text until its own task reads it, so that an odd one breaks no watch, however deeply it is nested.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::ResourceExt;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use stsplan_planner::{ApiError, App, InputError, Manifests, ObjectRef};
+use stsplan_planner::{ApiError, App, FIELD_MANAGER, InputError, Manifests, ObjectRef};
 
 use super::clients::Account;
+use crate::error::Error;
 use crate::kube_cluster::{KubeCluster, encode};
 
+pub(super) const GROUP: &str = "stsplan.dev";
+pub(super) const VERSION: &str = "v1alpha1";
 pub(super) const API_VERSION: &str = "stsplan.dev/v1alpha1";
 pub(super) const KIND: &str = "StatefulApp";
 pub(super) const PLURAL: &str = "statefulapps";
 pub(super) const APPROVE_ANNOTATION: &str = "stsplan.dev/approve";
 const FINALIZER: &str = "stsplan.dev/teardown";
 
-pub(super) struct Resource(Value);
+#[derive(Clone, Debug, Deserialize)]
+pub(super) struct Resource {
+    #[serde(deserialize_with = "needed_metadata")]
+    metadata: ObjectMeta,
+    spec: Option<Box<RawValue>>,
+    status: Option<Box<RawValue>>,
+}
 
-impl Resource {
-    pub fn new(object: &kube::api::DynamicObject) -> Self {
-        let (metadata, data) = (&object.metadata, &object.data);
-        let approve = metadata.annotations.as_ref().and_then(|all| all.get(APPROVE_ANNOTATION));
-        let metadata = json!({
-            "name": metadata.name, "namespace": metadata.namespace, "uid": metadata.uid, "generation": metadata.generation,
-            "deletionTimestamp": metadata.deletion_timestamp, "finalizers": metadata.finalizers,
-            "annotations": {APPROVE_ANNOTATION: approve},
-        });
-        Self(
-            json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": data["spec"], "status": data["status"]}),
-        )
+/// `managedFields` is nested as deeply as the spec, and kubectl's annotation is a copy of it.
+fn needed_metadata<'de, D: Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Needed {
+        name: Option<String>,
+        namespace: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        generation: Option<i64>,
+        deletion_timestamp: Option<Time>,
+        finalizers: Option<Vec<String>>,
+        annotations: Option<BTreeMap<String, String>>,
+    }
+    let Needed { name, namespace, uid, resource_version, generation, deletion_timestamp, finalizers, annotations } =
+        Needed::deserialize(input)?;
+    let annotations = annotations.and_then(|mut all| all.remove_entry(APPROVE_ANNOTATION)).map(|only| [only].into());
+    let rest = ObjectMeta::default();
+    Ok(ObjectMeta {
+        name,
+        namespace,
+        uid,
+        resource_version,
+        generation,
+        deletion_timestamp,
+        finalizers,
+        annotations,
+        ..rest
+    })
+}
+
+impl kube::Resource for Resource {
+    type DynamicType = ();
+    type Scope = NamespaceResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        KIND.into()
     }
 
-    fn text(&self, pointer: &str) -> &str {
-        self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    fn group((): &()) -> Cow<'_, str> {
+        GROUP.into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        VERSION.into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        PLURAL.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+impl Resource {
+    /// One field of the spec. The CRD's schema sees to its type.
+    fn setting<T: DeserializeOwned + Default>(&self, name: &str) -> T {
+        let fields =
+            self.spec.as_ref().and_then(|spec| serde_json::from_str::<BTreeMap<String, &RawValue>>(spec.get()).ok());
+        fields.and_then(|fields| serde_json::from_str(fields.get(name)?.get()).ok()).unwrap_or_default()
     }
 
     pub fn id(&self) -> ObjectRef {
-        ObjectRef::new(API_VERSION, KIND, self.text("/metadata/namespace"), self.text("/metadata/name"))
+        ObjectRef::new(API_VERSION, KIND, &self.namespace().unwrap_or_default(), self.name_any())
     }
 
     pub fn app(&self) -> Result<App, InputError> {
-        App::new(self.text("/metadata/name"), self.text("/metadata/namespace"))
+        App::new(&self.name_any(), &self.namespace().unwrap_or_default())
     }
 
     pub fn uid(&self) -> &str {
-        self.text("/metadata/uid")
+        self.metadata.uid.as_deref().unwrap_or_default()
     }
 
-    pub fn generation(&self) -> &Value {
-        &self.0["metadata"]["generation"]
+    pub fn generation(&self) -> i64 {
+        self.metadata.generation.unwrap_or_default()
     }
 
-    pub fn status(&self) -> &Value {
-        &self.0["status"]
+    pub fn status(&self) -> Value {
+        self.status.as_ref().and_then(|status| serde_json::from_str(status.get()).ok()).unwrap_or_default()
     }
 
     pub fn is_deleted(&self) -> bool {
-        !self.text("/metadata/deletionTimestamp").is_empty()
+        self.metadata.deletion_timestamp.is_some()
     }
 
     pub fn is_orphaning(&self) -> bool {
-        self.text("/spec/deletionPolicy") == "Orphan" || self.has_finalizer("orphan")
+        self.setting::<String>("deletionPolicy") == "Orphan" || self.finalizers().iter().any(|it| it == "orphan")
     }
 
     pub fn needs_approval(&self) -> bool {
-        self.text("/spec/approval") == "Manual"
+        self.setting::<String>("approval") == "Manual"
     }
 
     pub fn approved_code(&self) -> &str {
-        self.0["metadata"]["annotations"][APPROVE_ANNOTATION].as_str().unwrap_or_default()
+        self.annotations().get(APPROVE_ANNOTATION).map_or("", String::as_str)
     }
 
     pub fn has_adapter(&self) -> bool {
-        self.0["spec"]["sets"].as_array().into_iter().flatten().any(|set| set["adapter"].is_string())
+        self.setting::<Vec<Value>>("sets").iter().any(|set| set["adapter"].is_string())
+    }
+
+    /// Read from the spec as it is now, whether or not that is valid.
+    pub fn sets_that_lose_their_claims(&self) -> BTreeSet<String> {
+        let sets =
+            self.setting::<Vec<Value>>("sets").into_iter().filter(|set| set["claims"]["whenDeleted"] == "Delete");
+        sets.filter_map(|set| set["name"].as_str().map(String::from)).collect()
     }
 
     pub fn is_held(&self) -> bool {
-        self.has_finalizer(FINALIZER)
-    }
-
-    fn has_finalizer(&self, name: &str) -> bool {
-        self.0["metadata"]["finalizers"].as_array().into_iter().flatten().any(|it| it == name)
+        self.finalizers().iter().any(|it| it == FINALIZER)
     }
 
     pub fn account(&self) -> Account {
-        let name = self.0["spec"]["serviceAccountName"].as_str().unwrap_or("default");
-        Account { namespace: self.text("/metadata/namespace").into(), name: name.into() }
+        let name = self.setting::<Option<String>>("serviceAccountName").unwrap_or_else(|| "default".into());
+        Account { namespace: self.namespace().unwrap_or_default(), name }
     }
 
     /// Whether it asks for nothing that the other doesn't. Our own writes to it change none of this.
@@ -93,8 +166,12 @@ impl Resource {
     }
 
     pub fn manifests(&self) -> Result<Manifests, InputError> {
+        let metadata = json!({"name": self.metadata.name, "namespace": self.metadata.namespace});
+        let spec = self.spec.as_ref().map_or("{}", |spec| spec.get());
+        let text =
+            format!(r#"{{"apiVersion": "{API_VERSION}", "kind": "{KIND}", "metadata": {metadata}, "spec": {spec}}}"#);
         let mut manifests = Manifests::default();
-        manifests.add("the resource", self.0.clone())?;
+        manifests.read("the resource", text.as_bytes())?;
         manifests.check_for_secrets().map(|()| manifests)
     }
 
@@ -106,37 +183,45 @@ impl Resource {
     /// The UID keeps it off a later resource of the same name.
     async fn patch(&self, cluster: &KubeCluster, subresource: &str, mut patch: Value) -> Result<(), ApiError> {
         patch["metadata"]["uid"] = self.uid().into();
-        let url = format!("{}{subresource}?fieldManager=stsplan", self.url());
-        cluster.call(Method::PATCH, &url, Some(("application/merge-patch+json", &patch))).await.map(drop)
+        let url = format!("{}{subresource}?fieldManager={FIELD_MANAGER}", self.url());
+        cluster.exchange(Method::PATCH, &url, Some(("application/merge-patch+json", &patch))).await.map(drop)
     }
 
     pub async fn write_status(&self, cluster: &KubeCluster, status: &Value) -> Result<(), ApiError> {
         self.patch(cluster, "/status", json!({"status": status})).await
     }
 
-    /// Changes the metadata as it is now, if `edit` has a patch for it.
-    async fn amend(&self, cluster: &KubeCluster, edit: impl FnOnce(Self) -> Option<Value>) -> Result<(), ApiError> {
-        let live = cluster.call(Method::GET, &self.url(), None).await?;
-        let version = live["metadata"]["resourceVersion"].clone();
-        let Some(mut metadata) = edit(Self(live)) else { return Ok(()) };
-        metadata["resourceVersion"] = version;
-        self.patch(cluster, "", json!({"metadata": metadata})).await
+    /// Changes the metadata as it is now, if it is still there and `edit` has a patch for it.
+    async fn amend(&self, cluster: &KubeCluster, edit: impl FnOnce(&Self) -> Option<Value>) -> Result<(), Error> {
+        let amend = async {
+            let reply = cluster.exchange(Method::GET, &self.url(), None).await?;
+            let live: Self =
+                serde_json::from_slice(&reply).map_err(|_| ApiError::new(0, "the reply is no StatefulApp"))?;
+            let Some(mut metadata) = edit(&live) else { return Ok(()) };
+            metadata["resourceVersion"] = live.metadata.resource_version.into();
+            self.patch(cluster, "", json!({"metadata": metadata})).await
+        };
+        match amend.await {
+            Err(source) if source.code != 404 || !self.is_deleted() => {
+                Err(Error::Request { action: "change the StatefulApp".into(), source })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Adds or removes the finalizer.
-    pub async fn hold(&self, cluster: &KubeCluster, is_held: bool) -> Result<(), ApiError> {
-        let edit = |live: Self| {
-            let others =
-                live.0["metadata"]["finalizers"].as_array().into_iter().flatten().filter(|it| *it != FINALIZER);
-            let finalizers = Vec::from_iter(others.cloned().chain(is_held.then(|| FINALIZER.into())));
+    pub async fn hold(&self, cluster: &KubeCluster, is_held: bool) -> Result<(), Error> {
+        let edit = |live: &Self| {
+            let others = live.finalizers().iter().map(String::as_str).filter(|it| *it != FINALIZER);
+            let finalizers = Vec::from_iter(others.chain(is_held.then_some(FINALIZER)));
             (live.is_held() != is_held).then(|| json!({"finalizers": finalizers}))
         };
         self.amend(cluster, edit).await
     }
 
     /// So that it can't approve a later plan that looks the same.
-    pub async fn spend_approval(&self, cluster: &KubeCluster) -> Result<(), ApiError> {
-        let edit = |live: Self| {
+    pub async fn spend_approval(&self, cluster: &KubeCluster) -> Result<(), Error> {
+        let edit = |live: &Self| {
             (live.approved_code() == self.approved_code()).then(|| json!({"annotations": {APPROVE_ANNOTATION: null}}))
         };
         self.amend(cluster, edit).await

@@ -9,6 +9,7 @@ use tracing::{info, warn};
 use super::Shared;
 use super::resource::{APPROVE_ANNOTATION, Resource};
 use crate::cluster::Cluster;
+use crate::error::Error;
 use crate::events;
 
 /// A status is stored with the spec, and both are sent to every watcher.
@@ -19,6 +20,8 @@ const LONGEST_MESSAGE: usize = 2 << 10;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum State {
     Ready,
+    /// As desired, but the application says that it is not healthy.
+    Unhealthy,
     /// There are steps to take, or members to wait for.
     #[default]
     Working,
@@ -43,21 +46,49 @@ pub(super) struct Report {
     pub approved: Value,
 }
 
+/// What the API server says when a right is missing.
+const FORBIDDEN: &str = "is forbidden";
+
+/// It differs for each spec, so that no approval is left lying for a later one that is the same.
+pub(super) fn approval_code(generation: i64, plan: &Plan) -> String {
+    format!("{generation}-{}", plan.approval_code())
+}
+
 impl Report {
-    fn summary(&self) -> String {
-        let headline = self.plan.as_ref().map(|plan| plan.headline()[plan.app.len() + 2..].to_owned());
-        let mut summary = match (self.state, &self.plan) {
-            _ if !self.message.is_empty() => self.message.clone(),
+    pub fn setback(error: &Error) -> Self {
+        let message = error.to_string();
+        let (state, code) = match error {
+            Error::Input(_) => (State::Refused, "invalid"),
+            Error::Request { source, .. } if source.code == 403 => (State::Refused, "forbidden"),
+            Error::Write(_) if message.contains(FORBIDDEN) => (State::Refused, "forbidden"),
+            Error::Refused(refusals) => (State::Refused, refusals.first().map_or("", |refusal| refusal.code)),
+            Error::Held(_) => (State::Working, ""),
+            _ => (State::Failed, ""),
+        };
+        Self { state, code, message: message.trim_start_matches("refused:").trim().into(), ..Self::default() }
+    }
+
+    /// A probe or a hook that lacks a right is tried again like any other, but only a person can end that wait.
+    pub fn with_missing_right(self) -> Self {
+        match self.waits.iter().find(|wait| wait.contains(FORBIDDEN)).cloned() {
+            Some(message) => Self { state: State::Refused, code: "forbidden", message, ..self },
+            None => self,
+        }
+    }
+
+    fn summary(&self, generation: i64) -> String {
+        let mut summary = match (self.state, self.plan.as_ref().filter(|_| self.message.is_empty())) {
+            (_, None) => self.message.clone(),
             (State::AwaitingApproval, Some(plan)) => {
                 format!(
                     "{}; to go on, annotate with {APPROVE_ANNOTATION}={}",
-                    headline.unwrap_or_default(),
-                    plan.approval_code()
+                    plan.summary(),
+                    approval_code(generation, plan)
                 )
             }
             (State::Ready, _) => "as desired".into(),
             (_, Some(plan)) if plan.steps.is_empty() => "waiting".into(),
-            _ => headline.unwrap_or_default(),
+            (_, Some(plan)) => plan.summary(),
         };
         summary.truncate(summary.floor_char_boundary(LONGEST_MESSAGE));
         Vec::from_iter(summary.lines().map(|line| printable(line.trim()))).join(" ")
@@ -69,8 +100,8 @@ impl Report {
     }
 
     /// Every field is there, as a null is what removes one in a patch. Times are kept from `last` where they hold.
-    fn status(&self, generation: &Value, last: &Value, now: &str) -> Value {
-        let (state, summary, plan) = (format!("{:?}", self.state), self.summary(), self.plan.as_ref());
+    fn status(&self, generation: i64, last: &Value, now: &str) -> Value {
+        let (state, summary, plan) = (format!("{:?}", self.state), self.summary(generation), self.plan.as_ref());
         let steps = plan.map_or(&[][..], |plan| &plan.steps);
         let is_progressing = matches!(self.state, State::Working | State::Deleting);
         let was_restarting = condition_of(last, "Restarting")["status"] == "True";
@@ -104,7 +135,7 @@ impl Report {
             "steps": some(lines(steps.iter().map(|step| format!("{step}: {}", step.reason)))),
             "waitingOn": some(self.waits()),
             "warnings": some(lines(plan.iter().flat_map(|plan| &plan.warnings).map(Notice::to_string))),
-            "plan": text, "digest": pending.map(Plan::approval_code), "approved": self.approved,
+            "plan": text, "digest": pending.map(|plan| approval_code(generation, plan)), "approved": self.approved,
         })
     }
 }
@@ -120,12 +151,14 @@ fn condition_of<'a>(status: &'a Value, name: &str) -> &'a Value {
 /// Writes a status only when it differs from the last.
 pub(super) struct Publisher {
     pub last: Value,
+    /// A write has failed, and may have landed all the same.
+    is_in_doubt: bool,
     waits: BTreeSet<(&'static str, String)>,
 }
 
 impl Publisher {
     pub fn new(resource: &Resource) -> Self {
-        Self { last: resource.status().clone(), waits: BTreeSet::new() }
+        Self { last: resource.status(), is_in_doubt: false, waits: BTreeSet::new() }
     }
 
     /// Returns whether the status is now as reported.
@@ -134,10 +167,11 @@ impl Publisher {
         let status =
             report.status(resource.generation(), &self.last, &format!("{:.0}", events::timestamp(cluster.now())));
         let differs = |field: &str| status[field] != self.last[field];
-        if !status.as_object().into_iter().flatten().any(|(field, _)| differs(field)) {
+        if !self.is_in_doubt && !status.as_object().into_iter().flatten().any(|(field, _)| differs(field)) {
             return true;
         }
-        if resource.write_status(cluster, &status).await.is_err() {
+        self.is_in_doubt = resource.write_status(cluster, &status).await.is_err();
+        if self.is_in_doubt {
             return false;
         }
         let waits = report.plan.iter().flat_map(|plan| &plan.waiting_on);
@@ -148,7 +182,7 @@ impl Publisher {
         let is_trouble = matches!(report.state, State::Refused | State::Failed);
         let is_at_work = matches!(report.state, State::Working | State::Deleting);
         if differs("state") || differs("observedGeneration") || (differs("summary") && !is_at_work) {
-            let (state, summary) = (format!("{:?}", report.state), report.summary());
+            let (state, summary) = (format!("{:?}", report.state), report.summary(resource.generation()));
             match is_trouble {
                 true => warn!(state, summary, "state changed"),
                 false => info!(state, summary, "state changed"),

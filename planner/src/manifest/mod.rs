@@ -105,6 +105,7 @@ impl Manifests {
     }
 
     /// Fails if there is a Secret, which a custom resource can't keep secret.
+    #[doc(hidden)]
     pub fn check_for_secrets(&self) -> Result<(), InputError> {
         let advice = "whoever can read the StatefulApp could read this; create the Secret apart from it, and refer to it by name";
         let secret = self.objects.iter().find(|(object, _)| object.id().is(SECRET));
@@ -112,6 +113,7 @@ impl Manifests {
     }
 
     /// One StatefulApp, with the policy if there is one and with the objects in its `spec.resources`.
+    #[doc(hidden)]
     pub fn wrapped(&self, placement: &Placement) -> Result<Value, InputError> {
         self.check_for_secrets()?;
         let app = Desired::new(self, placement, &Observed::default())?.app;
@@ -127,6 +129,7 @@ impl Manifests {
     }
 
     /// The API versions in use. [`Observed`](crate::Observed) should hold their kinds before they are resolved.
+    #[doc(hidden)]
     pub fn api_versions(&self) -> impl Iterator<Item = &str> {
         self.objects.iter().map(|(object, _)| object.id().api_version.as_str())
     }

@@ -158,6 +158,7 @@ impl World {
                 None => {}
             }
             let mut json = claim.skeleton();
+            json.put(&["metadata", "labels"], view.set.spec()["selector"]["matchLabels"].clone());
             json.put(&["spec"], template["spec"].clone());
             json.put(&["status", "phase"], "Pending");
             return self.admit(&claim, &mut json, None).is_ok() && self.store(json).is_some();

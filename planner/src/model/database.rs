@@ -56,6 +56,7 @@ fn read(object: &Object) -> Database {
 
 impl World {
     /// What the model's application says. The first probe of a cluster makes it.
+    #[doc(hidden)]
     pub fn facts(&mut self, probe: &Probe) -> Result<Facts, String> {
         let (id, database) = (id_of(probe), self.database(probe));
         self.save(&id, &database);
@@ -83,6 +84,7 @@ impl World {
     }
 
     /// Runs a hook on the model's application. A drain that can be cancelled takes two calls.
+    #[doc(hidden)]
     pub fn call(&mut self, call: &HookCall) -> Result<(), String> {
         let (id, mut database, name) = (id_of(&call.probe), self.database(&call.probe), &call.member.address.name);
         let protocol = call.member.policy.protocol();

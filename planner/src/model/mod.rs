@@ -2,7 +2,7 @@
 //!
 //! [`World`] is an API server in memory, with the StatefulSet controller, the garbage collector, the kubelet, the volume
 //! resizer, disruption budgets and a simple database behind it. They move only when told to, one write at a time, so that a test can
-//! interleave them with the planner's writes in any order. A [`Trial`] does that, injects faults, and has an
+//! interleave them with the planner's writes in any order. [`rehearse`] does that, injects faults, and has an
 //! independent checker judge the history against the promises.
 
 mod api;
@@ -22,8 +22,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 pub use self::checker::Violation;
+#[doc(hidden)]
 pub use self::faults::Fault;
 pub use self::rehearsal::{Rehearsal, rehearse};
+#[doc(hidden)]
 pub use self::trial::{Outcome, Trial};
 use crate::json::Json;
 use crate::kinds::is_cluster_scoped;
@@ -34,6 +36,7 @@ use crate::request::Query;
 /// One change to one object.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Change {
     /// `None` for a new object.
     pub before: Option<Object>,
@@ -119,6 +122,7 @@ impl World {
     }
 
     /// The kinds that an API version serves: the usual built-in ones, and those of the CRDs that are there.
+    #[doc(hidden)]
     pub fn kinds(&self, api_version: &str) -> Kinds {
         let built_in = match api_version {
             "v1" => {
@@ -170,6 +174,7 @@ impl World {
     }
 
     /// Lets one controller make one write. `choice` picks among those that have one to make. False if none has.
+    #[doc(hidden)]
     pub fn step(&mut self, choice: u64) -> bool {
         let actors = Vec::from_iter(self.state.objects.values().chain(self.departed_sets()).cloned());
         let start = (choice % actors.len().max(1) as u64) as usize;
@@ -193,6 +198,7 @@ impl World {
     }
 
     /// The changes since the last call, in order.
+    #[doc(hidden)]
     pub fn take_changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.changes)
     }

@@ -145,7 +145,7 @@ impl Rehearsal {
     }
 
     fn timeline_lines(&self) -> Vec<String> {
-        let width = self.timeline.iter().map(|(pod, _)| pod.len()).max().unwrap_or(0);
+        let width = self.timeline.iter().map(|(pod, _)| pod.len()).max().unwrap_or(0).min(253);
         let line = |(pod, states): &(String, Vec<Option<bool>>)| {
             // Where frames share a column, being down shows.
             let mark = |frames: &[Option<bool>]| match frames.iter().flatten().min() {

@@ -14,10 +14,9 @@ use crate::object::{CLAIM, JOB, Object, ObjectRef, POD, SET};
 use crate::plan::Action;
 use crate::policy::ObjectPolicy;
 use crate::record::Bootstrap;
-use crate::request::Request;
 use crate::sets::roster;
 use crate::subject::Subject;
-use crate::work::{Move, Now, Work};
+use crate::work::{Move, Now};
 
 /// Whether a Job has yet to make a cluster of this set.
 pub(crate) fn is_owed_to(set: &ObjectRef, cx: &Context<'_>) -> bool {
@@ -69,8 +68,7 @@ pub(crate) fn run(manifest: &Object, policy: &ObjectPolicy, subject: &Subject, c
             let step = step(Action::Create, id, reason, &Change::creation(id, &body, cx));
             let unplaced = members.iter().find(|member| member.ip.is_none());
             let unplaced = unplaced.map(|member| Wait::NoAddress.on(&ObjectRef::of(POD, &id.namespace, &*member.name)));
-            let send = || Now::Send(Work::new("created", [Request::create(id, body)]));
-            Some(Move { step: Some(step), now: subject.terminating.clone().or(unplaced).map_or_else(send, Now::wait) })
+            Some(Move { step: Some(step), now: unplaced.map_or_else(|| subject.create(id, body), Now::wait) })
         }
     }
 }

@@ -12,10 +12,9 @@ use crate::manifest::Flaw;
 use crate::object::{JOB, Object, POD, SET};
 use crate::plan::{Action, Step};
 use crate::record::Release;
-use crate::request::Request;
 use crate::schedule::{Part, Phase, Schedule, Stage};
 use crate::subject::Subject;
-use crate::work::{Move, Now, Work};
+use crate::work::{Move, Now};
 
 pub(crate) const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
 const HELM_HOOK: &str = "helm.sh/hook";
@@ -182,8 +181,7 @@ impl Runs<'_> {
         body.put(&["metadata", "annotations", RUN_ANNOTATION], &*run);
         let Some(live) = &self.subject.live else {
             let step = step(Action::Create, id, "", &Change::creation(id, &body, cx));
-            let send = || Now::Send(Work::new("created", [Request::create(id, body)]));
-            return Some(Move { step: Some(step), now: self.subject.terminating.clone().map_or_else(send, Now::wait) });
+            return Some(Move { step: Some(step), now: self.subject.create(id, body) });
         };
         let reported = format!("failed {}", live.uid());
         if live.annotation(RUN_ANNOTATION) == Some(&run) && !self.release.hooks_done.contains(&reported) {

@@ -98,8 +98,7 @@ fn create(manifest: &Object, subject: &Subject, cx: &mut Context<'_>) -> Option<
         None if jobs::has_run(manifest, cx) => return None,
         None => (step(Action::Create, id, "new", &Change::creation(id, manifest.json(), cx)), manifest.json().clone()),
     };
-    let send = || Now::Send(Work::new("created", [Request::create(id, body)]));
-    Some(Move { step: Some(step), now: subject.terminating.clone().map_or_else(send, Now::wait) })
+    Some(Move { step: Some(step), now: subject.create(id, body) })
 }
 
 /// The first write of a recreate.

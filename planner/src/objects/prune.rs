@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::hooks::{self, Timing};
 use crate::context::Context;
-use crate::desired::Aim;
+use crate::desired::{Aim, Losses};
 use crate::kinds::{Tier, tier};
 use crate::notice::Warn;
 use crate::object::{CLAIM, DAEMON_SET, DEPLOYMENT, JOB, Object, ObjectRef, POD, SET};
@@ -17,7 +17,7 @@ use crate::work::{Move, Now, Work};
 /// Whether a member that has no manifest goes. If it stays, a warning says why.
 pub(crate) fn is_removed(member: &Object, cx: &mut Context<'_>) -> bool {
     let id = member.id();
-    let is_destroy = matches!(cx.desired.aim, Aim::Destroy { .. });
+    let is_destroy = matches!(cx.desired.aim, Aim::Destroy(_));
     let argo_options = member.annotation("argocd.argoproj.io/sync-options").unwrap_or_default();
     let is_pinned = member.annotation("helm.sh/resource-policy") == Some("keep")
         || argo_options.contains(if is_destroy { "Delete=false" } else { "Prune=false" });
@@ -28,7 +28,7 @@ pub(crate) fn is_removed(member: &Object, cx: &mut Context<'_>) -> bool {
         Aim::Restart { .. } => return false,
         _ if cx.desired.skipped.contains_key(id) || (is_lasting_hook && !is_destroy) => return false,
         _ if is_pinned => Warn::Kept("an annotation says to keep it"),
-        Aim::Destroy { delete_claims: true } if id.is(CLAIM) => return true,
+        Aim::Destroy(Losses::All) if id.is(CLAIM) => return true,
         _ if id.holds_data() => Warn::Kept("that could delete data; delete it by hand if you mean to"),
         _ if member.controller().is_some_and(|owner| owner["uid"].as_str() != desired.instance.as_deref())
             && !is_destroy =>
@@ -70,7 +70,7 @@ pub(crate) fn propagation(id: &ObjectRef) -> &'static str {
 }
 
 pub(crate) fn reason(cx: &Context<'_>) -> &'static str {
-    if matches!(cx.desired.aim, Aim::Destroy { .. }) { "the application is destroyed" } else { "not in the manifests" }
+    if matches!(cx.desired.aim, Aim::Destroy(_)) { "the application is destroyed" } else { "not in the manifests" }
 }
 
 pub(crate) fn delete(live: &Object, cx: &mut Context<'_>) -> Move {

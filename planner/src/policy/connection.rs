@@ -32,6 +32,7 @@ impl Connection {
 /// A port of a pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a number from 1 to 65535, or a port's name")]
+#[non_exhaustive]
 pub enum Port {
     /// Its number.
     Number(NonZeroU16),

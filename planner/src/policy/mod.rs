@@ -21,11 +21,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::connection::{Connection, Credentials, Port, Tls};
+#[doc(hidden)]
 pub use self::custom::{Call, Condition, Custom, Exec, Http, Recipient};
 pub use self::document::schema;
 pub(crate) use self::document::{GROUP, StatefulApp};
 pub(crate) use self::objects::ObjectPolicy;
-pub use self::sets::{AdapterName, Role, Sentinel, SetPolicy};
+pub use self::sets::SetPolicy;
+#[doc(hidden)]
+pub use self::sets::{AdapterName, Role, Sentinel};
 pub(crate) use self::sets::{WhenDeleted, WhenReused, WhenScaled};
 pub use self::waiver::Waiver;
 use crate::json::Json;

@@ -1,7 +1,5 @@
 //! The policy of one object of any kind.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -75,11 +73,5 @@ impl TryFrom<String> for Name {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let is_valid = text.starts_with(char::is_uppercase) && text.contains('/') && !text.ends_with('/');
         is_valid.then_some(Self(text)).ok_or("expected a kind and a name, such as Deployment/exporter")
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

@@ -19,6 +19,7 @@ pub struct SetPolicy {
     /// The StatefulSet's name.
     pub name: String,
     /// The application that its pods run.
+    #[doc(hidden)]
     pub adapter: Option<AdapterName>,
     /// Sets that give the same name here make up one cluster. By default each is its own, but for `tidb`.
     pub(crate) cluster: Option<String>,
@@ -26,12 +27,15 @@ pub struct SetPolicy {
     #[serde(default)]
     pub connection: Connection,
     /// For `tidb`: the component that it runs.
+    #[doc(hidden)]
     pub role: Option<Role>,
     /// For `redis-cluster`: how members are shared out when the cluster is formed or scaled. The default is 1.
     pub(crate) replicas_per_master: Option<u32>,
     /// For `redis-sentinel`: its sentinels.
+    #[doc(hidden)]
     pub sentinel: Option<Sentinel>,
     /// For `custom`: its checks and hooks.
+    #[doc(hidden)]
     pub custom: Option<Custom>,
     /// For `external`: the hooks that the program's own adapter has.
     pub(crate) hooks: Option<BTreeSet<Hook>>,
@@ -148,6 +152,7 @@ impl Sentinel {
 
 impl SetPolicy {
     /// For `redis-cluster`: how many replicas each master should have.
+    #[doc(hidden)]
     pub fn replicas_per_master(&self) -> u32 {
         self.replicas_per_master.unwrap_or(1)
     }

@@ -29,12 +29,18 @@ fn count(number: usize, one: &str, many: &str) -> String {
 impl Plan {
     /// How many steps there are, how many pods restart, and what data is deleted.
     pub fn headline(&self) -> String {
+        format!("{}: {}", self.app, self.summary())
+    }
+
+    /// The headline, without the application's name.
+    #[doc(hidden)]
+    pub fn summary(&self) -> String {
         if !self.refusals.is_empty() {
             let reasons = count(self.refusals.len(), "reason", "reasons");
-            return format!("{}: refused for {reasons}, nothing new is written", self.app);
+            return format!("refused for {reasons}, nothing new is written");
         }
         if self.steps.is_empty() {
-            return format!("{}: no changes", self.app);
+            return "no changes".into();
         }
         let certain = self.restarts();
         let possible = self.steps.iter().flat_map(Step::possible_restarts).filter(|pod| !certain.contains(pod));
@@ -62,7 +68,7 @@ impl Plan {
             0 => "no data is deleted".into(),
             number => format!("DATA IS DELETED in {}: {}", count(number, "claim", "claims"), fold_names(&claims)),
         });
-        format!("{}: {}", self.app, parts.join(", "))
+        parts.join(", ")
     }
 
     /// The steps, with each run of like ones as one row.

@@ -121,7 +121,7 @@ impl Set {
     /// Refuses to lose members that the policy protects.
     pub(super) fn check_departures(&self, cx: &mut Context<'_>) {
         let stays = |ordinal: u32| self.wanted.members.contains(&ordinal);
-        if !self.exists() || self.now.members.clone().all(stays) || matches!(cx.desired.aim, Aim::Destroy { .. }) {
+        if !self.exists() || self.now.members.clone().all(stays) || matches!(cx.desired.aim, Aim::Destroy(_)) {
             return;
         }
         let field = if matches!(self.goal, Goal::Remove) { "" } else { "spec.replicas" };

@@ -6,7 +6,7 @@ use crate::json::Json;
 use crate::notice::{Notice, Wait};
 use crate::object::Object;
 
-pub(super) const REVISION_LABEL: &str = "controller-revision-hash";
+pub(crate) const REVISION_LABEL: &str = "controller-revision-hash";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Health {

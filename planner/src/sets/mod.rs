@@ -28,6 +28,7 @@ use self::claims::{Claim, Fate};
 use self::groups::Tally;
 pub(crate) use self::groups::relate;
 use self::member::Member;
+pub(crate) use self::member::REVISION_LABEL;
 pub(crate) use self::outages::Outage;
 use self::removal::Removal;
 use self::rollout::Turn;

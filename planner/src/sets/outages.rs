@@ -46,7 +46,7 @@ impl Set {
     }
 
     /// Why the application does not count as healthy, if it has an adapter.
-    pub(super) fn ill_health(&self) -> Option<Notice> {
+    pub fn ill_health(&self) -> Option<Notice> {
         let rule = Some(Waiver::ClusterHealthy).filter(|rule| !self.rules.waives(*rule))?;
         let trouble = || self.application.facts()?.ok()?.trouble.clone();
         self.unknown(rule).or_else(|| Some(Wait::Unhealthy(trouble()?).on(&self.id).under(rule.name())))

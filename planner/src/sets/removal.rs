@@ -7,7 +7,7 @@ use serde_json::json;
 use super::spec::{RETENTION, Spec};
 use super::{Act, Goal, Set};
 use crate::context::Context;
-use crate::desired::Aim;
+use crate::desired::{Aim, Losses};
 use crate::notice::Wait;
 use crate::object::Object;
 use crate::objects::prune;
@@ -45,10 +45,11 @@ impl Removal {
 impl Set {
     pub(super) fn plan_removal(&mut self, cx: &mut Context<'_>) {
         let Goal::Remove = self.goal else { return };
-        let (is_destroy, deletes_claims) = match cx.desired.aim {
-            Aim::Destroy { delete_claims } => {
-                (true, delete_claims || self.policy.claims.when_deleted == Some(WhenDeleted::Delete))
-            }
+        let by_policy = self.policy.claims.when_deleted == Some(WhenDeleted::Delete);
+        let (is_destroy, deletes_claims) = match &cx.desired.aim {
+            Aim::Destroy(Losses::All) => (true, true),
+            Aim::Destroy(Losses::ByPolicy) => (true, by_policy),
+            Aim::Destroy(Losses::ByPolicyWithin(sets)) => (true, by_policy && sets.contains(&self.id.name)),
             _ => (false, false),
         };
         // An interrupted recreate may have switched the retention policy, which is put back first.

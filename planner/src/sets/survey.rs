@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -15,6 +16,8 @@ use crate::context::Context;
 use crate::desired::Aim;
 use crate::facts::Hook;
 use crate::json::Json;
+use crate::needs;
+use crate::notice::Refuse;
 use crate::object::{CLAIM, NODE, Object, ObjectRef, POD, REVISION, content, selects};
 use crate::objects::Pending;
 use crate::record::{Inherited, Notes, Shape};
@@ -36,10 +39,8 @@ impl Set {
         let pods = pods_of(id, &subject, &outcome, cx);
         let mut wanted = Spec::parse(&outcome);
         let mut now = base.as_ref().map_or_else(|| wanted.clone(), |base| Spec::parse(base.json()));
-        if let (None, Some(first), Some(last)) = (&base, pods.keys().next(), pods.keys().last()) {
-            // Pods that an earlier set left running are adopted first, and then leave one at a time like any others.
-            now.members = now.members.start.min(*first)..now.members.end.max(last + 1);
-            now.members.end = now.members.end.min(now.members.start + super::spec::MOST_MEMBERS);
+        if base.is_none() {
+            now.members = adopting(&pods, now.members, cx);
         }
         if matches!(goal, Goal::Remove) {
             wanted.members = now.members.start..now.members.start;
@@ -87,7 +88,21 @@ impl Set {
                 cx.observed.named(CLAIM, &id.namespace, "").filter(|c| c.is_owned_by(&base)).cloned().collect();
         }
         set.plan_removal(cx);
+        if !set.is_steady(cx) {
+            needs::of_all_sets(&id.namespace).into_iter().for_each(|query| cx.want(query));
+        }
         set
+    }
+
+    /// Whether it is enough to know its present members' claims, and those have all been found.
+    fn is_steady(&self, cx: &mut Context<'_>) -> bool {
+        let found = self.claims.iter().filter(|claim| self.now.members.contains(&claim.ordinal)).count();
+        found == self.now.members.len() * self.now.templates.len()
+            && self.now.members == self.wanted.members
+            && !matches!(self.goal, Goal::Remove)
+            && !self.is_being_recreated()
+            && self.leaving.is_empty()
+            && cx.record.notes_on(&self.id).owed.is_empty()
     }
 
     /// The part that has to wait until the set's cluster and quorums are known.
@@ -221,6 +236,20 @@ impl Set {
         }
         old
     }
+}
+
+/// The members of a new set. Pods that an earlier one left running are adopted, and then leave one at a time.
+fn adopting(pods: &BTreeMap<u32, Object>, wanted: Range<u32>, cx: &mut Context<'_>) -> Range<u32> {
+    let Some((first, last)) = pods.first_key_value().zip(pods.last_key_value()) else { return wanted };
+    let span = wanted.start.min(*first.0)..wanted.end.max(last.0 + 1);
+    // Each gap would be a new member with new claims, made only to leave again.
+    let gaps = span.len() - wanted.len() - (pods.len() - pods.range(wanted.clone()).count());
+    if gaps <= pods.len() {
+        return span;
+    }
+    let stray = if *last.0 > wanted.end { last.1 } else { first.1 };
+    cx.refuse(Refuse::StrayPod.at(stray.id(), "metadata.name"));
+    wanted
 }
 
 fn shape_of<'a>(uid: &str, notes: &'a Notes) -> Option<&'a Shape> {

@@ -43,6 +43,14 @@ fn variables_are_masked_by_their_names() {
 }
 
 #[test]
+fn keys_of_a_config_map_are_masked_by_their_names() {
+    let data = json!({"API_KEY": "a", "db.password": "b", "token.txt": "c", "keydb.conf": "d"});
+    let plan = Cluster::default().plan(&[&object("v1", "ConfigMap", "settings").with("/data", data)]);
+    let expected = "+data:\n+  API_KEY: (hidden)\n+  db.password: (hidden)\n+  keydb.conf: d\n+  token.txt: (hidden)\n";
+    assert_eq!(plan.steps[0].diff, expected);
+}
+
+#[test]
 fn a_custom_resources_password_is_masked_and_the_name_of_its_secret_is_not() {
     let spec = json!({"adminPassword": "hunter22", "existingSecret": "auth"});
     let plan = Cluster::default().plan(&[&object("example.com/v1", "Database", "db").with("/spec", spec)]);

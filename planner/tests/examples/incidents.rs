@@ -102,7 +102,7 @@ fn an_application_that_is_destroyed_and_made_again_gets_its_claims_back() {
     let web = set("web").with(RETENTION, deleting_claims());
     let mut cluster = Cluster::with(&[&web]);
     let claims = cluster.claims();
-    passes(&mut cluster, &Desired::destroyed(App::new("web", "default").unwrap(), false));
+    passes(&mut cluster, &Desired::destroyed(App::new("web", "default").unwrap()));
     assert_eq!(cluster.all("StatefulSet"), []);
     cluster.apply(&[&web]);
     assert_eq!(cluster.claims(), claims);
@@ -249,7 +249,7 @@ fn a_stale_view_of_a_scale_down_deletes_nothing_once_the_member_is_back() {
 #[test]
 fn an_old_deletion_leaves_a_new_application_of_the_same_name_alone() {
     let mut cluster = Cluster::with(&[&set("web")]);
-    let old = passes(&mut cluster, &Desired::destroyed(App::new("web", "default").unwrap(), true));
+    let old = passes(&mut cluster, &Desired::destroyed_with_claims(App::new("web", "default").unwrap()));
     assert_eq!(cluster.claims(), [Value::Null; 0]);
     cluster.apply(&[&set("web")]);
     assert_replay_is_harmless(&mut cluster, &old);

@@ -213,10 +213,7 @@ fn the_storage_class_is_overridden_and_existing_claims_never_change_theirs() {
 fn claims_that_their_set_owns_go_with_it_and_the_plan_names_them() {
     let mut cluster = Cluster::with(&[&set("web"), &for_set(json!({"claims": {"whenDeleted": "Delete"}}))]);
     assert_eq!(cluster.each("PersistentVolumeClaim", "/metadata/ownerReferences/0/name"), ["web"; 3]);
-    assert_eq!(
-        cluster.plan_for(&Desired::destroyed(App::new("web", "default").unwrap(), false)).deleted_claims().len(),
-        3
-    );
+    assert_eq!(cluster.plan_for(&Desired::destroyed(App::new("web", "default").unwrap())).deleted_claims().len(), 3);
     assert_eq!(cluster.plan(&[&config("last", "1"), &policy(json!({}))]).deleted_claims().len(), 3);
 }
 

@@ -17,7 +17,7 @@ fn voters(sizes: &[(&str, u32)]) -> Example {
 /// The steps but for a change of the policy, or else the refusals.
 fn outcome(live: &[(&str, u32)], wanted: &[(&str, u32)]) -> Vec<String> {
     let mut cluster = if live.is_empty() { Cluster::default() } else { Cluster::with(&voters(live).objects()) };
-    let destroyed = || Desired::destroyed(App::new("web", "default").unwrap(), false);
+    let destroyed = || Desired::destroyed(App::new("web", "default").unwrap());
     let plan = cluster.plan_for(&if wanted.is_empty() { destroyed() } else { desired(&voters(wanted).objects()) });
     let steps = plan.steps.iter().filter(|step| step.target.kind != "StatefulApp").map(ToString::to_string);
     steps.chain(plan.refusals.iter().map(|refusal| format!("refuse: {}", refusal.message))).collect()

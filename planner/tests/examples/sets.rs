@@ -229,3 +229,37 @@ fn a_rehearsal_shows_the_shortest_history_that_breaks_a_promise() {
         "{report}"
     );
 }
+
+#[test]
+fn a_new_set_does_not_stretch_to_a_pod_that_is_far_from_its_members() {
+    let far = set("web").with(REPLICAS, 1).with("/spec/ordinals/start", 2024);
+    let mut cluster = Cluster::with(&[&far]);
+    cluster.0.pass_time(5);
+    cluster.0.send(&stsplan_planner::Request::delete(&cluster.all("StatefulSet")[0], "Orphan")).unwrap();
+    cluster.0.settle();
+    assert_eq!(cluster.refusals(&[&set("web")]), ["stray-pod"]);
+    assert_eq!(cluster.refusals(&[&far.with("/spec/ordinals/start", 2_000_000_000)]), ["stray-pod"]);
+    assert_eq!(cluster.apply(&[&far]), [""; 0]);
+}
+
+#[test]
+fn a_roll_reads_none_of_the_pods_and_claims_of_its_neighbours() {
+    let mut cluster = Cluster::with(&[&set("web")]);
+    let mut neighbour = stsplan_planner::Manifests::default();
+    neighbour.add("test", set("other")).unwrap();
+    let placement = stsplan_planner::Placement::new("default");
+    let neighbour = stsplan_planner::Desired::new(&neighbour, &placement, &Default::default()).unwrap();
+    cluster.pass(&neighbour);
+    cluster.0.settle();
+    let others = [cluster.all("Pod")[0].id().clone(), cluster.all("PersistentVolumeClaim")[0].id().clone()];
+    let seen = |cluster: &mut Cluster, web| {
+        let (observed, _) = cluster.observe(&crate::desired(&[&web]));
+        others.iter().filter(|id| id.name.contains("other") && observed.get(id).is_some()).count()
+    };
+    assert_eq!(seen(&mut cluster, set("web").with(IMAGE, "app:2")), 0);
+    assert_eq!(seen(&mut cluster, set("web").with(REPLICAS, 4)), 2);
+
+    // A claim that has no labels is found all the same.
+    cluster.edit("PersistentVolumeClaim", 3, "/metadata/labels", serde_json::Value::Null);
+    assert_eq!(seen(&mut cluster, set("web")), 2);
+}

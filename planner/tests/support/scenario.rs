@@ -56,7 +56,7 @@ pub fn policy() -> impl Strategy<Value = PolicySpec> {
     let adapters = proptest::sample::select(&["redis-cluster", "redis-sentinel", "etcd", "opensearch", "redpanda"][..]);
     let quorum = proptest::option::weighted(0.4, 1..4u32);
     let budget = prop_oneof![2 => Just(1), 1 => 2..4u32];
-    let flags = (any::<bool>(), sometimes(0.3), sometimes(0.4), sometimes(0.2), sometimes(0.8), sometimes(0.2));
+    let flags = (any::<bool>(), sometimes(0.3), sometimes(0.4), sometimes(0.2), sometimes(0.5), sometimes(0.2));
     (proptest::option::weighted(0.7, adapters), quorum, budget, flags).prop_map(|(adapter, quorum, budget, flags)| {
         let (is_one_cluster, has_zones, restarts_for_config, retires_claims, discards_claims, is_ordered) = flags;
         PolicySpec {

@@ -48,6 +48,8 @@ fn it_brings_up_a_redis_cluster_that_serves_keys_and_then_grows_its_volumes() {
         );
     }
 
+    sandbox.start("kubectl apply -f -", &sample.replace("6380", "6381")).wait().exits(1).says("would not reach");
+
     let watch = sandbox.watch();
     converge(&sample.replace("size: 1Gi", "size: 2Gi").replace("metrics: true", "metrics: false"));
     watch.history().assert_rolled(&[]);

@@ -83,7 +83,7 @@ fn drift_is_repaired_and_at_rest_only_the_leaders_lease_is_written() {
 #[ignore = "needs a cluster"]
 fn each_fault_is_refused_by_name_and_disturbs_no_other_application() {
     let sandbox = Sandbox::direct();
-    let controller = start(&sandbox, "");
+    sandbox.install(&[], Some(&["CustomResourceDefinition", "ClusterRole"]));
     sandbox.empower("default");
     let own = |name: &str| config(name, "1");
     let cluster_role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "more");
@@ -97,21 +97,33 @@ fn each_fault_is_refused_by_name_and_disturbs_no_other_application() {
         (app(&[&set("g")]).with("/spec/sets", json!([{"name": "g", "adaptr": "etcd"}])), "did you mean adapter?"),
         (app(&[&json!({"no": "object"})]), "apiVersion"),
         (app(&[]), "no objects"),
+        (app(&[&own("h")]).with("/spec/nested", "DEEP"), "nested"),
     ];
-    cases.iter().enumerate().for_each(|(index, (app, _))| sandbox.submit(&named(app, &format!("bad-{index}"))));
+    let deep = format!("{}1{}", r#"{"a":"#.repeat(200), "}".repeat(200));
+    for (index, (app, _)) in cases.iter().enumerate() {
+        let text = named(app, &format!("bad-{index}")).to_string().replace("\"DEEP\"", &deep);
+        sandbox.start("kubectl apply --server-side -f -", &text).wait().exits(0);
+    }
+    // So that it meets them in its first list.
+    let controller = start(&sandbox, "");
     sandbox.submit(&named(&app(&[&set("stuck").with(IMAGE, "broken:1")]), "stuck"));
     sandbox.converge(&app(&[&set("web")]));
 
     for (index, (_, words)) in cases.iter().enumerate() {
-        let status = sandbox.await_state(&format!("bad-{index}"), "Refused");
-        assert!(status["summary"].as_str().unwrap().contains(words), "{status:#}");
-        assert_eq!(status["conditions"][3]["status"], "True");
+        sandbox.run(&format!("kubectl wait --for=condition=Refused sapp/bad-{index} --timeout=60s")).exits(0);
+        sandbox.run(&format!("kubectl get sapp/bad-{index} -o jsonpath={{.status.summary}}")).says(words);
     }
     eventually("the wait is told", || {
         sandbox.await_state("stuck", "Working")["waitingOn"].to_string().contains("Pod/stuck-0: not ready")
     });
     assert!(!controller.stderr().contains("inline-password"));
     assert_eq!(events(&sandbox).iter().filter(|reason| *reason == "Refused").count(), cases.len());
+
+    // The role has no right to run a command in a pod.
+    let check = json!({"exec": {"command": ["true"]}});
+    let sets = json!([{"name": "asked", "adapter": "custom", "custom": {"healthy": check}}]);
+    sandbox.submit(&named(&app(&[&set("asked")]), "asked").with("/spec/sets", sets));
+    assert!(sandbox.await_state("asked", "Refused")["summary"].to_string().contains("create pods/exec"));
 
     sandbox.empower("nobody");
     sandbox.await_state("bad-0", "Ready");
@@ -139,6 +151,7 @@ fn disruptive_steps_wait_for_the_digest_of_their_plan() {
     watch.history().assert_rolled(&[]);
 
     // The approval outlasts the controller that first acted on it.
+    assert!(status["digest"].as_str().unwrap().starts_with("3-"), "{status:#}");
     approve(&status["digest"]);
     eventually("the roll is under way", || {
         sandbox.get("statefulapps/web")["status"]["conditions"][2]["status"] == "True"
@@ -197,4 +210,54 @@ fn controllers_split_a_fleet_by_label_and_a_wrapped_folder_is_an_application() {
     }
     sandbox.feed("stsplan wrap --app web", &[&secret("auth", "x")]).exits(1).says("create the Secret apart from it");
     sandbox.run("kubectl delete statefulapps --all --timeout=60s").exits(0);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_deletion_while_no_controller_runs_takes_no_more_than_was_asked_for() {
+    let sandbox = Sandbox::new();
+    let controller = start(&sandbox, "");
+    let disposable = |name: &str| {
+        named(&app(&[&set(name)]), name)
+            .with("/spec/sets", json!([{"name": name, "claims": {"whenDeleted": "Delete"}}]))
+    };
+    ["orphaned", "retained", "deleted"].into_iter().for_each(|name| sandbox.converge(&disposable(name)));
+    controller.interrupt();
+    controller.wait().exits(0);
+
+    sandbox.submit(&disposable("retained").with("/spec/sets/0/claims/whenDeleted", "Retain"));
+    sandbox.run("kubectl delete sapp/retained sapp/deleted --cascade=foreground --wait=false").exits(0);
+    sandbox.run("kubectl delete sapp/orphaned --cascade=orphan --wait=false").exits(0);
+    eventually("the collector has done its part", || {
+        sandbox.get("statefulapps/orphaned")["metadata"]["finalizers"] == json!(["stsplan.dev/teardown"])
+    });
+    let _controller = start(&sandbox, "");
+    eventually("all have gone", || sandbox.list("statefulapps").is_empty());
+    assert_eq!(Vec::from_iter(sandbox.each("statefulsets", "").into_keys()), ["orphaned"]);
+    let owners = Vec::from_iter(sandbox.claims().into_keys().filter(|name| name.ends_with("-0")));
+    assert_eq!(owners, ["data-orphaned-0", "data-retained-0"]);
+    eventually("only the cluster's own ConfigMap is left", || sandbox.list("configmaps").len() == 1);
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_set_that_is_half_replaced_is_put_back_though_the_spec_turns_invalid() {
+    let sandbox = Sandbox::new();
+    let _controller = start(&sandbox, "");
+    sandbox.converge(&app(&[&set("web")]));
+    sandbox.await_claims();
+    let (watch, grown) = (sandbox.watch(), set("web").with(SIZE, "2Gi"));
+    sandbox.patch("statefulsets/web", json!({"metadata": {"finalizers": ["example.com/pause"]}}));
+    sandbox.submit(&app(&[&grown]));
+    let finalizers = || sandbox.get("statefulsets/web")["metadata"].clone();
+    eventually("the set is going", || {
+        finalizers()["deletionTimestamp"].is_string() && finalizers()["finalizers"] == json!(["example.com/pause"])
+    });
+    sandbox.submit(&app(&[&grown.with("/spec/replicaz", 1)]));
+    sandbox.patch("statefulsets/web", json!({"metadata": {"finalizers": null}}));
+    sandbox.await_state("web", "Refused");
+    sandbox.await_set("web");
+    assert_eq!(sandbox.each("statefulsets", "/spec/replicas")["web"], 3);
+    watch.history().assert_rolled(&[]);
+    sandbox.run("kubectl delete statefulapp/web --timeout=60s").exits(0);
 }

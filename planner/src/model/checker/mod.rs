@@ -30,7 +30,7 @@ pub struct Violation {
     /// What happened.
     pub message: String,
     /// How many lines of the history lead up to it.
-    pub position: usize,
+    pub(crate) position: usize,
 }
 
 impl fmt::Display for Violation {

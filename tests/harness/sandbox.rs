@@ -18,7 +18,7 @@ pub struct Sandbox {
     pub api: Api,
     /// stsplan reaches the cluster through this, unless the sandbox is [direct](Self::direct).
     pub proxy: Proxy,
-    kubeconfig: PathBuf,
+    pub kubeconfig: PathBuf,
     /// The one that stsplan is given.
     stsplan_kubeconfig: PathBuf,
     folder: TempDir,
@@ -26,6 +26,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
+    #[expect(clippy::new_without_default, reason = "it makes a namespace")]
     pub fn new() -> Self {
         let sandbox = Self::direct();
         let server = json!({"server": format!("http://{}", sandbox.proxy.address)});

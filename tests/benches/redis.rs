@@ -1,15 +1,12 @@
 //! A roll of a Redis Cluster by stsplan, beside Kubernetes' own with a failover in `preStop`.
-//!
-//! It prints the times, and judges only that no acknowledged write is lost. `tests/run` leaves it out unless it is named.
-
-use std::time::Instant;
 
 use serde_json::json;
+use stsplan_tests::Sandbox;
+use stsplan_tests::application::{SET, apply};
+use stsplan_tests::manifests::{Example, IMAGE};
+use stsplan_tests::redis_cluster::{Client, bare_example};
 
-use super::redis_cluster::{Client, bare_example};
-use super::{SET, apply};
-use crate::harness::{Sandbox, setting};
-use crate::manifests::{Example, IMAGE};
+use crate::measure;
 
 const READY: &str = "redis-cli cluster info | grep -q cluster_state:ok && \
     redis-cli info replication | grep -qE 'role:master|master_link_status:up'";
@@ -24,25 +21,19 @@ sleep 1
 fn seconds(name: &str, example: &Example, roll: impl FnOnce(&Sandbox)) -> f64 {
     let (sandbox, mut seconds) = (Sandbox::direct(), 0.0);
     apply(&sandbox, example);
-    let writes = Client::new(&sandbox).during("key", || {
-        let start = Instant::now();
-        roll(&sandbox);
-        seconds = start.elapsed().as_secs_f64();
-    });
+    let writes = Client::new(&sandbox).during("key", || seconds = measure::seconds(|| roll(&sandbox)));
     assert_eq!(sandbox.images(), ["lab.test/redis:2"; 6]);
     println!(
-        "RESULT {name}: {seconds:.1} s, {} of {} writes failed",
+        "{name}: {seconds:.1} s, {} of {} writes failed",
         writes.failures.len(),
         writes.failures.len() + writes.acknowledged.len()
     );
     seconds
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn redis_cluster_roll() {
+pub fn run() {
     let (example, container) = (bare_example(), "/spec/template/spec/containers/0");
-    let probe = json!({"exec": {"command": ["sh", "-c", READY]}, "periodSeconds": setting("PROBE_SECONDS", 1)});
+    let probe = json!({"exec": {"command": ["sh", "-c", READY]}, "periodSeconds": 1});
     let native = (example.with(SET, &format!("{container}/readinessProbe"), probe)).with(
         SET,
         &format!("{container}/lifecycle/preStop/exec/command"),
@@ -56,6 +47,6 @@ fn redis_cluster_roll() {
         let example = example.with("StatefulApp", "/spec/budget/maxUnavailable", budget);
         let roll = |sandbox: &Sandbox| drop(apply(sandbox, &example.with(SET, IMAGE, "lab.test/redis:2")));
         let name = format!("stsplan, maxUnavailable {budget}");
-        println!("RESULT {name}: {:.2} of the native time", seconds(&name, &example, roll) / baseline);
+        println!("{name}: {:.2} of the native time", seconds(&name, &example, roll) / baseline);
     }
 }

@@ -1,10 +1,14 @@
-//! What the end-to-end tests share.
+//! What the end-to-end tests and the benchmarks share.
 
 mod api;
+pub mod application;
 pub mod controller;
 mod history;
+#[path = "../../planner/tests/support/manifests.rs"]
+pub mod manifests;
 mod process;
 mod proxy;
+pub mod redis_cluster;
 mod sandbox;
 
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -1,0 +1,20 @@
+//! The benchmarks of docs/benchmarks.md. Each prints its figures beside its baseline's. `tests/bench` runs them.
+
+mod controller;
+mod fleet;
+mod measure;
+mod planner;
+mod redis;
+mod roll;
+
+fn main() {
+    match std::env::args().nth(1).as_deref() {
+        Some("planner") => planner::run(),
+        Some("fleet") => fleet::at_rest(),
+        Some("neighbours") => fleet::among_neighbours(),
+        Some("controller") => controller::run(),
+        Some("roll") => roll::run(),
+        Some("redis") => redis::run(),
+        _ => eprintln!("SKIPPED: the benchmarks, which tests/bench runs"),
+    }
+}
