@@ -171,7 +171,7 @@ impl Resource {
         let text =
             format!(r#"{{"apiVersion": "{API_VERSION}", "kind": "{KIND}", "metadata": {metadata}, "spec": {spec}}}"#);
         let mut manifests = Manifests::default();
-        manifests.read("the resource", text.as_bytes())?;
+        manifests.add_stored("the resource", &text)?;
         manifests.check_for_secrets().map(|()| manifests)
     }
 

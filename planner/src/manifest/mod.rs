@@ -80,6 +80,12 @@ impl Manifests {
         self.add_from(object, Origin::named(name))
     }
 
+    /// Adds an object as an API server has sent it. That takes far less time and stack than reading YAML.
+    #[doc(hidden)]
+    pub fn add_stored(&mut self, name: &str, json: &str) -> Result<(), InputError> {
+        self.add(name, serde_json::from_str(json).map_err(|_| InputError(format!("{name}: nested too deeply")))?)
+    }
+
     fn add_from(&mut self, mut value: Value, origin: Origin) -> Result<(), InputError> {
         normalize::identity(&mut value).map_err(|flaw| origin.error(None, &flaw))?;
         let name = value["metadata"]["name"].text();

@@ -97,7 +97,7 @@ fn each_fault_is_refused_by_name_and_disturbs_no_other_application() {
         (app(&[&set("g")]).with("/spec/sets", json!([{"name": "g", "adaptr": "etcd"}])), "did you mean adapter?"),
         (app(&[&json!({"no": "object"})]), "apiVersion"),
         (app(&[]), "no objects"),
-        (app(&[&own("h")]).with("/spec/nested", "DEEP"), "nested"),
+        (app(&[&own("h")]).with("/spec/nested", "DEEP"), "nested too deeply"),
     ];
     let deep = format!("{}1{}", r#"{"a":"#.repeat(200), "}".repeat(200));
     for (index, (app, _)) in cases.iter().enumerate() {
@@ -259,5 +259,6 @@ fn a_set_that_is_half_replaced_is_put_back_though_the_spec_turns_invalid() {
     sandbox.await_set("web");
     assert_eq!(sandbox.each("statefulsets", "/spec/replicas")["web"], 3);
     watch.history().assert_rolled(&[]);
+    sandbox.patch("statefulsets/web", json!({"metadata": {"finalizers": null}}));
     sandbox.run("kubectl delete statefulapp/web --timeout=60s").exits(0);
 }
