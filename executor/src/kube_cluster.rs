@@ -18,6 +18,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, timeout};
 
 use crate::cluster::{Cluster, Listing, Output, Stream, WatchEvent};
+use crate::connection;
 use crate::discovery::{Discovery, Resources};
 
 /// kube has no read timeout of its own.
@@ -45,7 +46,7 @@ impl KubeCluster {
         config
             .headers
             .push((USER_AGENT, http::HeaderValue::from_static(concat!("stsplan/", env!("CARGO_PKG_VERSION")))));
-        Ok(Self::over(kube::Client::try_from(config).map_err(|error| unanswered(&error))?, Arc::default()))
+        Ok(Self::over(connection::client(config).map_err(|error| unanswered(&error))?, Arc::default()))
     }
 
     pub(crate) fn over(client: kube::Client, discovery: Arc<Discovery>) -> Self {

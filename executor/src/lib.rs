@@ -19,11 +19,13 @@
 //! # Ok(()) }
 //! ```
 //!
-//! A program that uses this library turns off its default `cli` feature, and picks a version feature of `k8s-openapi`.
+//! A program that uses this library turns off its default `cli` feature. It then turns on `latest`, or picks a version
+//! feature of `k8s-openapi` itself.
 
 pub mod adapters;
 mod apply;
 mod cluster;
+mod connection;
 #[cfg(feature = "controller")]
 pub mod controller;
 mod discovery;

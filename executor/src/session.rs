@@ -14,7 +14,7 @@ use stsplan_planner::{
     ApiError, App, Desired, DryRun, Manifests, Next, ObjectRef, Observed, Pass, Placement, Plan, Probe, Query, Status,
     next, plan,
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::adapters::{self, Adapter};
 use crate::cluster::{Cluster, Listing, WatchEvent};
@@ -24,6 +24,7 @@ use crate::error::Error;
 pub(crate) const CONCURRENCY: usize = 16;
 /// Some waits end by the clock alone, such as `minReadySeconds`.
 const TICK: Duration = Duration::from_millis(500);
+const SLOW_PASS: Duration = Duration::from_millis(100);
 
 /// One application on one cluster.
 pub struct Session<'a, C> {
@@ -208,9 +209,14 @@ impl<'a, C: Cluster> Session<'a, C> {
                     None => return sleep(TICK).await,
                 }
             }
+            let start = Instant::now();
             match self.poll().await {
                 Some(pass) if pass.only_waits() => report(&pass, &|| self.last_plan()),
                 _ => return,
+            }
+            // A large application always has news, and would otherwise keep a core busy.
+            if start.elapsed() > SLOW_PASS {
+                sleep(TICK).await;
             }
         }
     }

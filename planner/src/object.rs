@@ -64,7 +64,7 @@ impl ObjectRef {
     }
 
     pub(crate) fn is(&self, (api_version, kind): Kind) -> bool {
-        self.kind == kind && self.group() == group_of(api_version)
+        self.kind == kind && (self.api_version == api_version || self.group() == group_of(api_version))
     }
 
     pub(crate) fn is_any(&self, kinds: &[Kind]) -> bool {
@@ -93,7 +93,9 @@ impl ObjectRef {
 
 impl Ord for ObjectRef {
     fn cmp(&self, other: &Self) -> Ordering {
-        let by_kind = self.kind.cmp(&other.kind).then_with(|| self.group().cmp(other.group()));
+        let by_group =
+            || if self.api_version == other.api_version { Ordering::Equal } else { self.group().cmp(other.group()) };
+        let by_kind = self.kind.cmp(&other.kind).then_with(by_group);
         by_kind.then_with(|| self.namespace.cmp(&other.namespace)).then_with(|| self.name.cmp(&other.name))
     }
 }
@@ -120,7 +122,16 @@ impl fmt::Display for ObjectRef {
 
 /// One object. Cloning is cheap.
 #[derive(Clone, PartialEq)]
-pub struct Object(Arc<(ObjectRef, Value)>);
+pub struct Object(Arc<Parts>);
+
+#[derive(PartialEq)]
+struct Parts {
+    id: ObjectRef,
+    // The rules ask every pod and claim for these two, and a look into the JSON misses the cache at each key.
+    uid: Box<str>,
+    is_terminating: bool,
+    json: Value,
+}
 
 impl Object {
     /// `None` unless the JSON has an `apiVersion`, a `kind` and a `metadata.name`.
@@ -128,29 +139,35 @@ impl Object {
         let metadata = &json["metadata"];
         let (api_version, kind) = (json["apiVersion"].as_str()?, json["kind"].as_str()?);
         let id = ObjectRef::new(api_version, kind, metadata["namespace"].text(), metadata["name"].as_str()?);
-        Some(Self(Arc::new((id, json))))
+        Some(Self::named(id, json))
+    }
+
+    fn named(id: ObjectRef, json: Value) -> Self {
+        let metadata = &json["metadata"];
+        let (uid, is_terminating) = (metadata["uid"].text().into(), !metadata["deletionTimestamp"].is_null());
+        Self(Arc::new(Parts { id, uid, is_terminating, json }))
     }
 
     /// The object's identity.
     pub fn id(&self) -> &ObjectRef {
-        &self.0.0
+        &self.0.id
     }
 
     /// The whole object. It may hold secret values.
     pub fn json(&self) -> &Value {
-        &self.0.1
+        &self.0.json
     }
 
     /// Empty for an object that is not from a cluster.
     pub fn uid(&self) -> &str {
-        self.metadata()["uid"].text()
+        &self.0.uid
     }
 
     /// A copy with an edit that leaves the identity alone.
     pub(crate) fn edited(&self, edit: impl FnOnce(&mut Value)) -> Self {
         let mut json = self.json().clone();
         edit(&mut json);
-        Self(Arc::new((self.id().clone(), json)))
+        Self::named(self.id().clone(), json)
     }
 
     pub(crate) fn metadata(&self) -> &Value {
@@ -174,7 +191,7 @@ impl Object {
     }
 
     pub(crate) fn is_terminating(&self) -> bool {
-        !self.metadata()["deletionTimestamp"].is_null()
+        self.0.is_terminating
     }
 
     pub(crate) fn owners(&self) -> &[Value] {

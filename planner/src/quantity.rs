@@ -45,6 +45,10 @@ impl Quantity {
         Some(Self { nanos: if text.starts_with('-') { -nanos } else { nanos }, text: text.into() })
     }
 
+    pub fn is_spelled(&self, value: &Value) -> bool {
+        *value == self.text
+    }
+
     /// One spelling for each value.
     pub fn canonical(&self) -> String {
         format!("{}n", self.nanos)

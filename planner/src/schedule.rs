@@ -170,7 +170,7 @@ impl Schedule {
 
     /// Plays the same rules to their end, taking each step to succeed and each wait to pass.
     pub fn forecast(mut self) -> Vec<Step> {
-        let mut steps = Vec::new();
+        let mut steps = Vec::with_capacity(self.sets.iter().map(Set::likely_steps).sum());
         let mut barrier = Vec::new();
         for (stage, tasks) in self.stages {
             let first = steps.len() + 1;

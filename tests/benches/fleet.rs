@@ -33,7 +33,8 @@ pub fn at_rest() {
         let run = |line: &str| drop(sandbox.run(line).exits(0));
         let (plan, apply) =
             (format!("stsplan plan --detailed-exitcode {arguments}"), format!("stsplan apply {arguments}"));
-        let [diff, native] = ["diff", "apply"].map(|verb| format!("kubectl {verb} --server-side -f {file}"));
+        let [diff, native] =
+            ["diff", "apply"].map(|verb| format!("kubectl {verb} --server-side --force-conflicts -f {file}"));
         // The first makes kubectl an owner of each field, so that no later one writes.
         run(&native);
 

@@ -2,6 +2,7 @@
 
 mod controller;
 mod fleet;
+mod heap;
 mod measure;
 mod planner;
 mod redis;

@@ -1,20 +1,17 @@
 //! The planner alone, on copies of a real cluster's objects, beside itself at a tenth of the size.
 
-use peak_alloc::PeakAlloc;
 use serde_json::{Value, json};
 use stsplan_planner::{Action, Desired, Manifests, Object, Observed, Placement, plan};
 use stsplan_tests::manifests::With;
 
+use crate::heap::peak_megabytes;
 use crate::measure::{FIXTURES, medians};
 
-#[global_allocator]
-static HEAP: PeakAlloc = PeakAlloc;
-
 pub fn run() {
-    for [tenth, whole] in [[(100, 150), (1000, 150)], [(1500, 10), (15_000, 10)], [(1, 500), (1, 5000)]] {
+    for [tenth, whole] in [[(100, 150), (1000, 150)], [(1, 500), (1, 5000)]] {
         let [small, large] = [tenth, whole].map(|(sets, pods)| Roll::new(sets, pods));
         let [small_time, large_time] = medians(9, [&|| small.plan(), &|| large.plan()]);
-        let [small_heap, large_heap] = [&small, &large].map(Roll::peak_megabytes);
+        let [small_heap, large_heap] = [&small, &large].map(|roll| peak_megabytes(|| roll.plan()));
         println!(
             "{} sets of {} pods: {large_time:.4} s and {large_heap:.1} MiB, {:.1}x the time and {:.1}x the memory of a tenth",
             whole.0,
@@ -39,8 +36,7 @@ impl Roll {
         let (set, pod, claim) = (find("StatefulSet"), find("Pod"), find("PersistentVolumeClaim"));
         let set_uid = set["metadata"]["uid"].as_str().unwrap();
         let set = set.with("/spec/replicas", pods).with("/metadata/labels/stsplan.dev~1app", "fleet").to_string();
-        // As the executor reads them.
-        let [pod, claim] = [pod, claim].map(|object| object.with("/metadata/managedFields", Value::Null).to_string());
+        let [pod, claim] = [pod, claim].map(Value::to_string);
         let wanted = read("v1.yaml").split("---\n").last().unwrap().replace("redis:7.2", "redis:7.4");
         let wanted = wanted.replace("replicas: 3", &format!("replicas: {pods}"));
 
@@ -65,13 +61,5 @@ impl Roll {
     fn plan(&self) {
         let plan = plan(&self.desired, &self.observed);
         assert_eq!(plan.steps.iter().filter(|step| step.action == Action::Bounce).count(), self.pods);
-    }
-
-    /// Beyond what its input takes.
-    fn peak_megabytes(&self) -> f32 {
-        HEAP.reset_peak_usage();
-        let before = HEAP.current_usage_as_mb();
-        self.plan();
-        HEAP.peak_usage_as_mb() - before
     }
 }

@@ -101,6 +101,11 @@ impl Set {
         {
             let Some(position) = self.wanted.templates.iter().position(|t| t.name == claim.template) else { continue };
             let Some(size) = &self.wanted.templates[position].size else { continue };
+            // Nearly every claim is just as its template spells it.
+            let sizes = [claim.object.json().at(&SIZE), &claim.object.status()["capacity"]["storage"]];
+            if sizes.iter().all(|own| size.is_spelled(own)) {
+                continue;
+            }
             if Volume::parse(claim.object.json()).size.is_some_and(|own| own > *size) {
                 cx.warn(Warn::ClaimsStayLarge { template: &claim.template, size }.about(&self.id));
             }

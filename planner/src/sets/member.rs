@@ -74,6 +74,8 @@ pub(super) struct Member {
     pub pod: Object,
     pub health: Health,
     pub stale: Option<Staleness>,
+    /// Its revision is not the one that the set's status has as the latest.
+    pub is_behind: bool,
     /// Why the application says that it is not ready, though its pod is.
     pub trouble: Option<String>,
     pub is_leader: bool,
@@ -85,8 +87,9 @@ pub(super) fn is_running(pod: &Object) -> bool {
 }
 
 impl Member {
-    pub fn new(pod: Object, health: Health) -> Self {
-        Self { pod, health, stale: None, trouble: None, is_leader: false, zone: None }
+    pub fn new(pod: Object, health: Health, latest: Option<&str>) -> Self {
+        let is_behind = latest.is_some() && pod.label(REVISION_LABEL) != latest;
+        Self { pod, health, is_behind, stale: None, trouble: None, is_leader: false, zone: None }
     }
 
     pub fn is_running(&self) -> bool {

@@ -261,6 +261,11 @@ impl Set {
         }
     }
 
+    /// Enough for most plans, so that the list of a large one is not doubled as it grows.
+    pub fn likely_steps(&self) -> usize {
+        self.outdated.len() + self.growing.len() + 2 * usize::from(self.write.is_some())
+    }
+
     pub fn id(&self) -> &ObjectRef {
         &self.id
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::gates;
-use super::member::{Health, Member, REVISION_LABEL};
+use super::member::{Health, Member};
 use super::outages::{Outage, notices};
 use super::spec::Strategy;
 use super::{Act, Goal, Set};
@@ -81,10 +81,8 @@ impl Set {
 
     /// Whether the controller is free to replace this pod, at our word or at someone else's.
     pub(super) fn is_released(&self, ordinal: u32) -> bool {
-        let (Some(live), Some(member)) = (&self.subject.live, self.members.get(&ordinal)) else { return false };
-        let latest = live.status()["updateRevision"].as_str();
         let is_in_reach = self.now.strategy != Strategy::OnDelete && ordinal >= self.now.first_released();
-        is_in_reach && latest.is_some() && member.pod.label(REVISION_LABEL) != latest
+        is_in_reach && self.members.get(&ordinal).is_some_and(|member| member.is_behind)
     }
 
     pub(super) fn describe_bounce(&self, ordinal: u32) -> Step {

@@ -75,7 +75,9 @@ impl Set {
             lacking_claims: BTreeSet::new(),
             growing: BTreeSet::new(),
         };
-        let member = |pod: Object| Member::new(pod.clone(), Health::of(&pod, set.now.min_ready_seconds, set.time));
+        let latest = set.subject.live.as_ref().and_then(|live| live.status()["updateRevision"].as_str());
+        let member =
+            |pod: Object| Member::new(pod.clone(), Health::of(&pod, set.now.min_ready_seconds, set.time), latest);
         set.members = pods.into_iter().map(|(ordinal, pod)| (ordinal, member(pod))).collect();
         set.find_claims(cx);
         if set.check_spec(&outcome, cx) {
@@ -164,9 +166,10 @@ impl Set {
                 .extend(self.members.values().map(|m| m.pod.uid().to_owned()).filter(|uid| pods.contains(uid)));
         }
         let is_reconfigured = self.follow_configuration(&mut notes, cx);
-        let present: BTreeSet<&str> = self.members.values().map(|member| member.pod.uid()).collect();
+        let present = LazyCell::new(|| BTreeSet::from_iter(self.members.values().map(|member| member.pod.uid())));
         notes.restart.retain(|uid| present.contains(&**uid));
         notes.misconfigured.retain(|uid| present.contains(&**uid));
+        drop(present);
         let resizing = self.pods_holding_up_growth(&mut notes);
         let (own_shape, wanted_shape) = (self.now.shape(), self.wanted.shape());
         let mut inherited: BTreeMap<Shape, BTreeSet<String>> = BTreeMap::new();
@@ -259,8 +262,9 @@ fn shape_of<'a>(uid: &str, notes: &'a Notes) -> Option<&'a Shape> {
 /// The pods that the set owns, or will adopt.
 fn pods_of(id: &ObjectRef, subject: &Subject, outcome: &Value, cx: &Context<'_>) -> BTreeMap<u32, Object> {
     let selector = &subject.base().map_or(outcome, Object::json)["spec"]["selector"];
+    let uid = subject.base().map(Object::uid);
     let is_member = |pod: &Object| match pod.controller() {
-        Some(_) => subject.base().is_some_and(|set| pod.is_owned_by(set)),
+        Some(owner) => uid.is_some_and(|uid| owner["uid"] == uid),
         None => subject.half_replaced().is_some() || selects(selector, &pod.metadata()["labels"]),
     };
     let pods = cx.observed.numbered(POD, &id.namespace, &id.name).into_iter();

@@ -123,7 +123,8 @@ fn each_fault_is_refused_by_name_and_disturbs_no_other_application() {
     let check = json!({"exec": {"command": ["true"]}});
     let sets = json!([{"name": "asked", "adapter": "custom", "custom": {"healthy": check}}]);
     sandbox.submit(&named(&app(&[&set("asked")]), "asked").with("/spec/sets", sets));
-    assert!(sandbox.await_state("asked", "Refused")["summary"].to_string().contains("create pods/exec"));
+    let status = sandbox.await_state("asked", "Refused");
+    assert!(status["summary"].to_string().contains("create pods/exec"), "{status:#}");
 
     sandbox.empower("nobody");
     sandbox.await_state("bad-0", "Ready");

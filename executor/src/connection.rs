@@ -1,0 +1,37 @@
+//! kube's client, with sockets that suit short exchanges.
+
+use std::time::Duration;
+
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::{Body, ConfigExt};
+use tower::{BoxError, ServiceBuilder};
+use tower_http::decompression::DecompressionLayer;
+
+/// A watch on a connection that has silently died ends a while after this.
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// Each idle connection keeps the buffers of its largest reply.
+const MOST_IDLE: usize = 16;
+
+/// kube's own sockets lack `TCP_NODELAY`, so the first request on each waits 40 ms for a delayed acknowledgement.
+pub(crate) fn client(config: kube::Config) -> Result<kube::Client, kube::Error> {
+    if config.proxy_url.is_some() {
+        return config.try_into();
+    }
+    let mut sockets = HttpConnector::new();
+    sockets.enforce_http(false);
+    sockets.set_nodelay(true);
+    sockets.set_keepalive(Some(KEEP_ALIVE));
+    sockets.set_connect_timeout(config.connect_timeout);
+    let mut pool = Client::builder(TokioExecutor::new());
+    pool.pool_timer(TokioTimer::new()).pool_max_idle_per_host(MOST_IDLE);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .layer(DecompressionLayer::new().gzip(!config.disable_compression))
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(pool.build::<_, Body>(config.rustls_https_connector_with_connector(sockets)?));
+    Ok(kube::Client::new(service, config.default_namespace))
+}
