@@ -136,7 +136,7 @@ impl KubeCluster {
     }
 
     async fn read(&self, query: &Query) -> Result<Listing, ApiError> {
-        if let Some(name) = &query.name {
+        if let (Some(name), None) = (&query.name, &query.label) {
             // A right to get one object is granted more readily than a right to list its kind.
             let url = self.collection(&query.api_version, &query.kind, &query.namespace).await?;
             let object = self.call(Method::GET, &format!("{url}/{}", encode(name)), None).await?;

@@ -1,82 +1,108 @@
 //! The lists that every plan starts from. Their number grows with kinds and namespaces, not with objects.
+//!
+//! A server may read a whole namespace to answer a selector, so a small application asks for its objects by name.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::app::APP_LABEL;
 use crate::desired::Desired;
 use crate::json::Json;
-use crate::object::{CLAIM, ObjectRef, POD, SET};
+use crate::object::{CLAIM, Object, ObjectRef, POD, SET};
 use crate::observed::Observed;
 use crate::record::Record;
 use crate::request::Query;
+use crate::sets::Spec;
 
 /// The StatefulSet controller puts this label on every pod that it makes.
 pub(crate) const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
-/// Up to this many objects of a kind are asked for by name, which spares a busy namespace's whole list.
+/// Of one kind.
 const MOST_BY_NAME: usize = 3;
-/// Up to this many sets have their pods and claims asked for by their selectors, for the same reason.
-const MOST_BY_SELECTOR: usize = 8;
+/// For the pods and claims of all sets of a namespace.
+const MOST_LISTS: usize = 16;
 
 /// The lists that `observed` still lacks. An answer can call for more.
 pub(crate) fn missing(desired: &Desired, record: Option<&Record>, observed: &Observed) -> BTreeSet<Query> {
     let inventory = record.into_iter().flat_map(|record| &record.inventory);
     let dropped = inventory.filter(|id| !desired.objects.contains_key(id));
+    let label = format!("{APP_LABEL}={}", desired.app.name());
+    let is_marked = |id: &ObjectRef| observed.get(id).is_some_and(|it| it.label(APP_LABEL) == Some(desired.app.name()));
     let mut queries = BTreeSet::from([Query::one(&desired.app.record())]);
     let mut unmarked = Vec::new();
-    for (all, ids) in by_list(desired.objects.keys().chain(dropped)) {
-        let members = Query { label: Some(format!("{APP_LABEL}={}", desired.app.name())), ..all };
-        if !observed.answered.contains(&members) {
-            queries.insert(members);
+    for ids in by_list(desired.objects.keys().chain(dropped)) {
+        let members = Vec::from_iter(lists_of(&ids).into_iter().map(|list| list.labelled(&label)));
+        if !members.iter().all(|list| observed.answered.contains(list)) {
+            queries.extend(members);
             continue;
         }
         // After their set, so that they are never older than it: a status that says "done" vouches only for what came before.
         if ids[0].is(SET) {
-            let selected = |id: &&ObjectRef| selected_by(id, desired, record?, observed);
-            let narrow = (ids.len() <= MOST_BY_SELECTOR).then(|| ids.iter().map(selected).collect::<Option<Vec<_>>>());
-            queries.extend(
-                narrow.flatten().map_or_else(|| of_all_sets(&members.namespace).into(), |lists| lists.concat()),
-            );
+            let narrow = record.and_then(|record| of_these_sets(&ids, desired, record, observed));
+            queries.extend(narrow.unwrap_or_else(|| of_all_sets(&ids[0].namespace).into()));
         }
-        let is_unmarked =
-            |id: &&ObjectRef| observed.get(id).is_none_or(|live| live.label(APP_LABEL) != Some(desired.app.name()));
-        unmarked.extend(ids.into_iter().filter(is_unmarked).filter(|id| desired.objects.contains_key(id)));
+        unmarked.extend(ids.into_iter().filter(|id| desired.objects.contains_key(id) && !is_marked(id)));
     }
     queries.extend(find(unmarked.into_iter()));
     queries.retain(|query| !observed.answered.contains(query));
     queries
 }
 
-/// Every set's pods and claims. Claims are found by name, as one that was made ahead of its pod need have no labels.
-pub(crate) fn of_all_sets(namespace: &str) -> [Query; 2] {
-    [Query { label: Some(POD_NAME_LABEL.into()), ..Query::of(POD, namespace) }, Query::of(CLAIM, namespace)]
-}
-
-/// One set's pods and claims, if its selector is sure to find every member's.
-///
-/// That is enough only while the set stays and keeps its members. Otherwise its survey asks for [`of_all_sets`].
-fn selected_by(id: &ObjectRef, desired: &Desired, record: &Record, observed: &Observed) -> Option<Vec<Query>> {
-    let set = observed.get(id).filter(|set| !set.is_terminating() && record.recreating.is_none())?;
-    let selector = &set.spec()["selector"];
-    let labels = selector["matchLabels"].entries().map(|(key, value)| format!("{key}={}", value.text()));
-    let labels = Some(Vec::from_iter(labels).join(",")).filter(|labels| !labels.is_empty())?;
-    let pods = Query { label: Some(format!("{labels},{POD_NAME_LABEL}")), ..Query::of(POD, &id.namespace) };
-    let claims = Query { label: Some(labels), ..Query::of(CLAIM, &id.namespace) };
-    let has_claims = !set.spec()["volumeClaimTemplates"].items().is_empty();
-    let is_kept = desired.objects.get(id).is_none_or(|manifest| manifest.spec()["selector"] == *selector);
-    is_kept.then(|| [pods].into_iter().chain(has_claims.then_some(claims)).collect())
-}
-
-fn by_list<'a>(ids: impl Iterator<Item = &'a ObjectRef>) -> impl Iterator<Item = (Query, Vec<&'a ObjectRef>)> {
-    let mut lists: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    ids.for_each(|id| lists.entry((&id.api_version, &id.kind, &id.namespace)).or_default().push(id));
-    lists.into_iter().map(|((api_version, kind, namespace), ids)| (Query::all(api_version, kind, namespace), ids))
-}
-
 /// Lists that hold these objects, whatever their labels.
 pub(crate) fn find<'a>(ids: impl Iterator<Item = &'a ObjectRef>) -> BTreeSet<Query> {
-    let cheapest = |(all, ids): (Query, Vec<&ObjectRef>)| match ids.len() {
-        ..=MOST_BY_NAME => ids.into_iter().map(Query::one).collect(),
-        _ => vec![all],
-    };
-    by_list(ids).flat_map(cheapest).collect()
+    by_list(ids).flat_map(|ids| lists_of(&ids)).collect()
+}
+
+fn by_list<'a>(ids: impl Iterator<Item = &'a ObjectRef>) -> impl Iterator<Item = Vec<&'a ObjectRef>> {
+    let mut lists: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    ids.for_each(|id| lists.entry((&id.api_version, &id.kind, &id.namespace)).or_default().push(id));
+    lists.into_values()
+}
+
+fn lists_of(ids: &[&ObjectRef]) -> Vec<Query> {
+    match ids.get(MOST_BY_NAME) {
+        Some(id) => vec![Query::all(&id.api_version, &id.kind, &id.namespace)],
+        None => ids.iter().copied().map(Query::one).collect(),
+    }
+}
+
+/// Every set's pods and claims. Claims are found by name, as one that was made ahead of its pod need have no labels.
+pub(crate) fn of_all_sets(namespace: &str) -> [Query; 2] {
+    [Query::of(POD, namespace).labelled(POD_NAME_LABEL), Query::of(CLAIM, namespace)]
+}
+
+/// The pods and claims of these sets alone, if their selectors are sure to find every member's.
+///
+/// That is enough only while a set stays and keeps its members. Otherwise its survey asks for [`of_all_sets`].
+fn of_these_sets(ids: &[&ObjectRef], desired: &Desired, record: &Record, observed: &Observed) -> Option<Vec<Query>> {
+    if record.recreating.is_some() || 2 * ids.len() > MOST_LISTS {
+        return None;
+    }
+    let mut lists = Vec::new();
+    for id in ids {
+        let set = observed.get(id).filter(|set| !set.is_terminating())?;
+        let selector = &set.spec()["selector"];
+        let labels = selector["matchLabels"].entries().map(|(key, value)| format!("{key}={}", value.text()));
+        let labels = Vec::from_iter(labels).join(",");
+        if labels.is_empty() || desired.objects.get(id).is_some_and(|wanted| wanted.spec()["selector"] != *selector) {
+            return None;
+        }
+        let (pods, claims) = (Query::of(POD, &id.namespace), Query::of(CLAIM, &id.namespace));
+        let both = [pods.labelled(&format!("{labels},{POD_NAME_LABEL}")), claims.labelled(&labels)];
+        lists.extend(by_ordinal(set, &both, MOST_LISTS / ids.len()).unwrap_or_else(|| both.into()));
+    }
+    Some(lists)
+}
+
+/// Only for a set whose controller counts no pod but its members. That count can lag, so the ordinals next to theirs,
+/// where a pod that is leaving would be, are read too.
+fn by_ordinal(set: &Object, [pods, claims]: &[Query; 2], most: usize) -> Option<Vec<Query>> {
+    let Spec { members, templates, .. } = Spec::parse(set.json());
+    let ordinals = members.start.saturating_sub(1)..=members.end;
+    let is_whole = set.is_synced() && set.status()["replicas"] == members.len();
+    if !is_whole || ordinals.clone().count() + members.len() * templates.len() > most {
+        return None;
+    }
+    let (name, named) = (&set.id().name, |list: &Query, name| Query { name: Some(name), ..list.clone() });
+    let own = templates.iter().flat_map(|template| members.clone().map(move |ordinal| (&template.name, ordinal)));
+    let claims = own.map(|(template, ordinal)| named(claims, format!("{template}-{name}-{ordinal}")));
+    Some(ordinals.map(|ordinal| named(pods, format!("{name}-{ordinal}"))).chain(claims).collect())
 }

@@ -44,6 +44,10 @@ impl Query {
         Self::all(api_version, kind, namespace)
     }
 
+    pub(crate) fn labelled(self, selector: &str) -> Self {
+        Self { label: Some(selector.into()), ..self }
+    }
+
     /// The same list, as one that can be done without.
     #[must_use]
     #[doc(hidden)]

@@ -64,7 +64,8 @@ pub fn run() {
 
     let delays = Vec::from_iter((0..APPLICATIONS).step_by(5).map(|number| {
         let settings = format!("/api/v1/namespaces/{}/configmaps", namespace(number));
-        let mut events = sandbox.api.stream(&format!("{settings}?watch=1&fieldSelector=metadata.name=db{number}"));
+        let mut events =
+            sandbox.api.stream(&format!("{settings}?watch=1&resourceVersion=0&fieldSelector=metadata.name=db{number}"));
         events.next();
         let changed = application(number).with("/spec/resources/2/data/maxmemory", "200mb");
         let delay = seconds(|| {

@@ -46,7 +46,7 @@ impl Feeds {
     ) -> Option<Arc<Feed>> {
         let is_of_members = query.label == Some(format!("{APP_LABEL}={}", app.name()));
         let is_configuration = ["ConfigMap", "Secret"].contains(&&*query.kind);
-        let name = query.name.clone().filter(|name| is_configuration && *name != app.record().name);
+        let name = query.name.clone().filter(|name| is_configuration && !is_of_members && *name != app.record().name);
         if !is_of_members && name.is_none() {
             return None;
         }

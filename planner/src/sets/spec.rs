@@ -16,7 +16,7 @@ pub(super) const MOST_MEMBERS: u32 = 150_000;
 pub(crate) const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Strategy {
+pub(crate) enum Strategy {
     OnDelete,
     /// The controller replaces outdated pods, but for the first `partition` members.
     Rolling {
@@ -41,7 +41,7 @@ impl Strategy {
 }
 
 #[derive(Clone)]
-pub(super) struct Spec {
+pub(crate) struct Spec {
     /// The members' ordinals.
     pub members: Range<u32>,
     /// OrderedReady: the controller goes no further than the first member that is not available.
