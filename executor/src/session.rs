@@ -114,7 +114,8 @@ impl<'a, C: Cluster> Session<'a, C> {
 
     /// The plan as of the last observation.
     pub(crate) fn last_plan(&self) -> Plan {
-        plan(&self.desired, &self.observed)
+        let known = self.planned.as_ref().and_then(|pass| pass.empty_plan.as_deref());
+        known.map_or_else(|| plan(&self.desired, &self.observed), Plan::clone)
     }
 
     /// Finds out which cluster this is, so that plans and snapshots name it.
@@ -155,6 +156,7 @@ impl<'a, C: Cluster> Session<'a, C> {
     pub(crate) async fn observe(&mut self) -> Result<Pass, Error> {
         self.observed.forget_objects();
         self.versions.clear();
+        self.planned = None;
         loop {
             self.observed.set_time(self.cluster.now());
             match next(&self.desired, &self.observed) {

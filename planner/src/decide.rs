@@ -53,6 +53,8 @@ pub struct Pass {
     pub is_paused: bool,
     /// Why the application does not count as healthy, though there is nothing to do about it.
     pub ill_health: Vec<Notice>,
+    /// The plan, if it is empty. That spares a large application at rest a second survey.
+    pub empty_plan: Option<Box<Plan>>,
 }
 
 impl Pass {
@@ -76,11 +78,15 @@ impl Pass {
 ///
 /// It works with whatever `observed` holds. A write that has no dry run there is marked unverified.
 pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
-    let (digest, stored) = (desired.approval_digest(), desired.record(observed));
-    let desired = &*desired.completed(observed, stored.as_ref().ok().and_then(Option::as_ref));
-    let (mut cx, schedule) = prepare(desired, observed, stored, true);
+    let stored = desired.record(observed);
+    let completed = desired.completed(observed, stored.as_ref().ok().and_then(Option::as_ref));
+    let (mut cx, schedule) = prepare(&completed, observed, stored, true);
     let frontier = schedule.frontier(&mut cx.record);
-    let mut waiting_on = BTreeSet::from_iter(frontier.waits.into_iter().chain(frontier.failures));
+    forecast(cx, schedule, frontier.waits.into_iter().chain(frontier.failures).collect(), desired.approval_digest())
+}
+
+fn forecast(mut cx: Context<'_>, schedule: Schedule, mut waiting_on: BTreeSet<Notice>, digest: String) -> Plan {
+    let (desired, observed) = (cx.desired, cx.observed);
     let obstacles = schedule.obstacles();
     let steps = schedule.forecast();
     if steps.iter().any(|step| matches!(step.action, Action::Bounce | Action::ScaleDown)) {
@@ -113,6 +119,7 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
     if !queries.is_empty() {
         return Next::Ask { queries: queries.into_iter().collect(), dry_runs: Vec::new(), probes: Vec::new() };
     }
+    let digest = desired.approval_digest();
     let desired = &*desired.completed(observed, stored.as_ref().ok().and_then(Option::as_ref));
     let (mut cx, schedule) = prepare(desired, observed, stored, false);
     if !cx.queries.is_empty() || !cx.dry_runs.is_empty() {
@@ -143,8 +150,10 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
         let is_own = |_: &&Object| desired.is_instance_of(&cx.record);
         pass.record =
             observed.get(&desired.app.record()).filter(is_own).map(|record| Request::delete(record, "Background"));
-    } else if cx.record != cx.stored.unwrap_or_default() {
+    } else if cx.record != cx.stored.take().unwrap_or_default() {
         pass.record = Some(cx.record.write(&desired.app, observed));
+    } else if pass.is_converged() {
+        pass.empty_plan = Some(forecast(cx, schedule, BTreeSet::new(), digest).into());
     }
     Next::Act(pass)
 }

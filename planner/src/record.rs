@@ -138,15 +138,22 @@ pub(crate) struct Release {
     pub hooks_done: BTreeSet<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Header {
+    #[serde(default)]
+    format_version: Value,
+}
+
 impl Record {
     /// The error says why the ConfigMap in the record's place can't be used.
     pub fn read(app: &App, observed: &Observed) -> Result<Option<Self>, String> {
         let Some(stored) = observed.get(&app.record()) else { return Ok(None) };
         let text = stored.json()["data"][RECORD_KEY].text();
-        let value: Value =
+        let header: Header =
             serde_json::from_str(text).map_err(|_| format!("its {RECORD_KEY} is missing or not JSON"))?;
-        match value["formatVersion"].int() {
-            FORMAT_VERSION => serde_json::from_value(value).map_err(|_| "it has been edited, and is not valid".into()),
+        match header.format_version.int() {
+            FORMAT_VERSION => serde_json::from_str(text).map_err(|_| "it has been edited, and is not valid".into()),
             other => Err(format!("it has format version {other}, and this stsplan reads version {FORMAT_VERSION}")),
         }
     }

@@ -71,7 +71,10 @@ impl Cluster {
     }
 
     fn plan_for(&mut self, desired: &Desired) -> Plan {
-        plan(desired, &self.observe(desired).0)
+        let (observed, pass) = self.observe(desired);
+        let plan = plan(desired, &observed);
+        pass.empty_plan.iter().for_each(|empty| assert_eq!(**empty, plan));
+        plan
     }
 
     fn plan(&mut self, objects: &[&Value]) -> Plan {
