@@ -10,7 +10,6 @@ use http::header::{CONTENT_TYPE, DATE, USER_AGENT};
 use hyper::body::Bytes;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
-use kube::client::UpgradeConnectionError;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use stsplan_planner::{ApiError, FIELD_MANAGER, Kinds, Object, ObjectRef, Query, Request, Verb};
@@ -280,16 +279,13 @@ async fn read_all(output: Option<impl AsyncRead + Unpin>) -> Result<String, ApiE
 }
 
 fn unopened(subresource: &str, error: &kube::Error) -> ApiError {
-    match error {
-        kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
-            let message = match status.as_u16() {
-                403 => format!("{subresource} is forbidden; it takes the rights to get and create pods/{subresource}"),
-                _ => format!("{subresource}: the API server answers {status}"),
-            };
-            ApiError::new(status.as_u16(), message)
-        }
-        other => unanswered(other),
-    }
+    let kube::Error::Api(status) = error else { return unanswered(error) };
+    // The server names only the first right that is missing.
+    let advice = match status.code {
+        403 => format!("; it takes the rights to get and create pods/{subresource}"),
+        _ => String::new(),
+    };
+    ApiError::new(status.code, format!("{subresource}: {}{advice}", status.message))
 }
 
 /// The innermost cause is the one that says something, such as "Connection refused".

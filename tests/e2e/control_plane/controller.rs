@@ -124,7 +124,8 @@ fn each_fault_is_refused_by_name_and_disturbs_no_other_application() {
     let sets = json!([{"name": "asked", "adapter": "custom", "custom": {"healthy": check}}]);
     sandbox.submit(&named(&app(&[&set("asked")]), "asked").with("/spec/sets", sets));
     let status = sandbox.await_state("asked", "Refused");
-    assert!(status["summary"].to_string().contains("create pods/exec"), "{status:#}");
+    let summary = status["summary"].to_string();
+    assert!(summary.contains("create pods/exec") && !summary.contains("no answer"), "{status:#}");
 
     sandbox.empower("nobody");
     sandbox.await_state("bad-0", "Ready");
