@@ -110,6 +110,7 @@ impl Sandbox {
     #[track_caller]
     pub fn assert_quiet(&self, objects: &[&Value]) {
         self.proxy.pass_all();
+        // A direct sandbox's proxy sees nothing, but the record's serial changes before any write.
         let versions = || {
             self.list("statefulsets")
                 .iter()

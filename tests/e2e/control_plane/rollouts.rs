@@ -128,5 +128,8 @@ fn the_requests_of_a_plan_do_not_grow_with_the_objects() {
         sandbox.feed("stsplan plan --app web --detailed-exitcode", &objects).exits(0);
         sandbox.proxy.calls().len()
     };
-    assert_eq!(requests(1), requests(12));
+    // Up to eight sets have their pods and claims listed one by one, in place of the namespace's.
+    let [one, eight, nine, many] = [1, 8, 9, 24].map(requests);
+    assert_eq!(nine, many);
+    assert_eq!([one, eight], [many + 1, many + 14]);
 }
