@@ -67,6 +67,10 @@ impl<'a> Server<'a> {
     fn is_leader(&self) -> bool {
         self.id().is_string() && *self.id() == self.status["leader"]
     }
+
+    fn is_fit(&self) -> bool {
+        self.health.is_ok() && self.status["isLearner"] != true
+    }
 }
 
 struct Survey<'a> {
@@ -138,7 +142,7 @@ impl<'a> Survey<'a> {
     async fn join(&self, peer: &Peer) -> Result<(), String> {
         let Some(listed) = self.listed(peer) else {
             let learner = json!({"peerURLs": [self.peer_url(peer)?], "isLearner": true});
-            self.leader()?.post("cluster/member/add", &learner).await?.ok()?;
+            self.reconfigure("add", &learner).await?.ok()?;
             return Err("it has been added as a learner".into());
         };
         if listed["isLearner"] == true {
@@ -168,9 +172,8 @@ impl<'a> Survey<'a> {
     async fn hand_over(&self, peer: &Peer) -> Result<(), String> {
         let server = self.server(peer)?;
         if server.is_leader() {
-            let others = successors(self.probe, peer).into_iter().filter_map(|other| self.server(other).ok());
-            let mut fit = others.filter(|other| other.health.is_ok() && other.status["isLearner"] != true);
-            let successor = fit.next().ok_or("no other member is healthy")?;
+            let mut others = successors(self.probe, peer).into_iter().filter_map(|other| self.server(other).ok());
+            let successor = others.find(|other| other.is_fit()).ok_or("no other member is healthy")?;
             server.post("maintenance/transfer-leadership", &json!({"targetID": successor.id()})).await?.ok()?;
         }
         Ok(())
@@ -178,6 +181,19 @@ impl<'a> Survey<'a> {
 
     async fn remove(&self, peer: &Peer) -> Result<(), String> {
         let Some(listed) = self.listed(peer) else { return Ok(()) };
-        self.leader()?.post("cluster/member/remove", &json!({"ID": listed["ID"]})).await?.ok_or_absent()
+        self.reconfigure("remove", &json!({"ID": listed["ID"]})).await?.ok_or_absent()
+    }
+
+    /// A member refuses while it is out of touch with a peer, and may go on thinking so after that peer's restart. So
+    /// the other voters are asked too: each makes the same check, and passes the change on to the leader.
+    async fn reconfigure(&self, verb: &str, change: &Value) -> Result<Reply, String> {
+        let route = format!("cluster/member/{verb}");
+        let mut reply = self.leader()?.post(&route, change).await?;
+        for follower in self.servers.iter().flatten().filter(|it| it.is_fit() && !it.is_leader()) {
+            if reply.text.contains("unhealthy cluster") && *follower.id() != change["ID"] {
+                reply = follower.post(&route, change).await?;
+            }
+        }
+        Ok(reply)
     }
 }

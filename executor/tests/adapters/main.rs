@@ -3,6 +3,7 @@
 //! The stubs follow each application's documented API. For Redpanda and TiDB they are the only test.
 
 mod custom;
+mod etcd;
 #[path = "../../../planner/tests/support/manifests.rs"]
 mod manifests;
 mod opensearch;

@@ -1,0 +1,58 @@
+//! A failure that a real etcd can't be made to have on cue.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::manifests::{Example, REPLICAS};
+use crate::{Reply, Request, Rig, SET, Stub};
+
+#[derive(Default)]
+struct Etcd {
+    /// A member's name is its id, and etcd-0 leads.
+    members: BTreeSet<String>,
+    /// Those that take a peer for disconnected.
+    doubters: Vec<&'static str>,
+}
+
+impl Stub for Etcd {
+    fn answer(&mut self, request: &Request) -> Reply {
+        let listed = |name: &String| json!({"ID": name, "name": name, "peerURLs": [format!("http://{name}:2380")]});
+        let body = match &*request.line {
+            "GET /health" => json!({"health": "true"}),
+            "POST /v3/maintenance/status" => json!({"header": {"member_id": request.pod}, "leader": "etcd-0"}),
+            "POST /v3/cluster/member/list" => json!({"members": Value::from_iter(self.members.iter().map(listed))}),
+            _ if self.doubters.contains(&&*request.pod) => {
+                return (503, json!({"error": "etcdserver: unhealthy cluster"}));
+            }
+            "POST /v3/cluster/member/add" => {
+                let url = request.body["peerURLs"][0].as_str().unwrap();
+                json!(self.members.insert(url.split(['/', ':']).nth(3).unwrap().into()))
+            }
+            "POST /v3/cluster/member/remove" => json!(self.members.remove(request.body["ID"].as_str().unwrap())),
+            _ => return (404, Value::Null),
+        };
+        (200, body)
+    }
+
+    fn started(&mut self, _: &str) {}
+
+    fn stopped(&mut self, _: &str) {}
+}
+
+// etcd, issue 14523
+#[tokio::test(start_paused = true)]
+async fn members_come_and_go_through_any_voter_that_is_in_touch_with_its_peers() {
+    let three = Example::read("etcd");
+    let names = |count: u32| BTreeSet::from_iter((0..count).map(|ordinal| format!("etcd-{ordinal}")));
+    let rig = Rig::with(&three, Etcd { members: names(3), doubters: vec!["etcd-0", "etcd-1"] }).await;
+    rig.apply(&three.with(SET, REPLICAS, 4)).await.unwrap();
+    assert_eq!(rig.state().stub.members, names(4));
+
+    // The member that is to leave is not asked.
+    rig.state().stub.doubters.push("etcd-2");
+    rig.assert_blocked(&three, "unhealthy cluster").await;
+    rig.state().stub.doubters.pop();
+    rig.apply(&three).await.unwrap();
+    assert_eq!(rig.state().stub.members, names(3));
+}
