@@ -39,7 +39,7 @@ pub fn manifests(image: &str, namespace: &str) -> Vec<Value> {
         rule("apps", "statefulsets deployments", everything),
         rule("batch", "jobs", everything),
         rule("policy", "poddisruptionbudgets", everything),
-        rule("", "pods", "list watch patch delete"),
+        rule("", "pods", "list watch create patch delete"),
         rule("", "pods/eviction events", "create"),
         rule("", "pods/portforward", "get create"),
         rule("apps", "controllerrevisions", "list watch"),

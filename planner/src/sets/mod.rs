@@ -18,6 +18,7 @@ mod rollout;
 mod scaling;
 mod spec;
 mod survey;
+mod template;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
