@@ -50,6 +50,9 @@ pub(crate) struct Notes {
     /// For each claim template, the sizes that we grew it from. Going back to one is a rollback, not a shrink.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub grown_from: BTreeMap<String, BTreeSet<String>>,
+    /// The claim templates that a set has had. A member that leaves has those claims retired too.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_templates: BTreeSet<String>,
     /// The UIDs of pods that `restart` has yet to replace.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub restart: BTreeSet<String>,

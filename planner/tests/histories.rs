@@ -104,6 +104,14 @@ fn excuse(trial: &Trial, app: &AppSpec, waits: &[(&'static str, String)]) -> Opt
             (0..set.partition.unwrap_or(0)).any(|index| pod == format!("{}-{}", set.name, set.start + index))
         })
     };
+    // A member is repaired on its way out only if its set has a manifest, and no partition.
+    let is_beyond_repair = |pod: &str| {
+        let (name, ordinal) = pod.rsplit_once('-').unwrap();
+        app.sets.iter().find(|set| set.name == name).is_none_or(|set| {
+            let members = set.replicas.map(|count| set.start..set.start + count);
+            set.partition > Some(0) && members.is_some_and(|members| !members.contains(&ordinal.parse().unwrap()))
+        })
+    };
     let sets = trial.world().list(&Query::all("apps/v1", "StatefulSet", "default"));
     let members: u64 = sets.iter().filter_map(|set| set.json()["spec"]["replicas"].as_u64()).sum();
     let ready = pods.iter().filter(|pod| pod.json()["status"]["conditions"].is_array()).count() as u64;
@@ -120,6 +128,11 @@ fn excuse(trial: &Trial, app: &AppSpec, waits: &[(&'static str, String)]) -> Opt
         (
             waits.iter().all(|wait| wait.1.ends_with("[cluster-healthy]")) && bad_pods.len() > 1,
             "several members run but are broken",
+        ),
+        (
+            waits.iter().all(|wait| wait.1.ends_with("[cluster-healthy]"))
+                && bad_pods.iter().any(|pod| is_beyond_repair(&pod.id().name)),
+            "a broken member is to leave, but not first",
         ),
     ]
     .into_iter()

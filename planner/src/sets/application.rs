@@ -92,10 +92,13 @@ impl Set {
     pub(super) fn settle_debts(&mut self, cx: &mut Context<'_>) {
         let mut owed = std::mem::take(&mut cx.record.notes_on(&self.id).owed);
         self.application.owed = owed.clone();
-        let Application { protocol, .. } = &self.application;
+        let Application { answer, protocol, .. } = &self.application;
         let is_due = |hook: Hook, target: &ObjectRef| protocol.has(hook) && !cx.has_finished(hook, target);
         owed.rebalance &= is_due(Hook::Rebalance, &self.id);
-        owed.resumptions.retain(|it| self.now.members.contains(it) && is_due(Hook::Resume, &self.pod_id(*it)));
+        // A cluster that is scaled to nothing comes back as it was left.
+        let is_shut_down = answer.is_none() && self.policy.protocol().has(Hook::Resume);
+        let is_expected = |it: &u32| self.now.members.contains(it) || self.wanted.members.contains(it);
+        owed.resumptions.retain(|it| is_shut_down || (is_expected(it) && is_due(Hook::Resume, &self.pod_id(*it))));
         owed.departures.retain(|&ordinal| {
             let pod = self.pod_id(ordinal);
             match (self.now.members.contains(&ordinal), self.wanted.members.contains(&ordinal)) {
@@ -135,7 +138,8 @@ impl Set {
         let resumption = || {
             let is_leaving =
                 |ordinal: u32| self.next_to_leave() == Some(ordinal) && !self.application.protocol.drain_hands_over;
-            owed.resumptions.iter().find(|ordinal| !self.is_due_a_restart(**ordinal) && !is_leaving(**ordinal))
+            let mut present = owed.resumptions.range(self.now.members.clone()).filter(|_| self.cluster().is_some());
+            present.find(|ordinal| !self.is_due_a_restart(**ordinal) && !is_leaving(**ordinal))
         };
         (self.aftermath().or(reverted)).or_else(|| resumption().map(|ordinal| Act::Call(Hook::Resume, *ordinal)))
     }

@@ -63,11 +63,20 @@ impl Set {
         format!("{template}-{}", self.pod_name(ordinal))
     }
 
-    pub(super) fn find_claims(&mut self, cx: &Context<'_>) {
+    pub(super) fn find_claims(&mut self, cx: &mut Context<'_>) {
         let templates: BTreeSet<&String> =
             self.now.templates.iter().chain(&self.wanted.templates).map(|t| &t.name).collect();
-        for template in templates {
+        let notes = cx.record.notes_on(&self.id);
+        notes.former_templates.extend(self.now.templates.iter().map(|template| template.name.clone()));
+        let is_lasting = |name: &String| self.now.has_template(name) && self.wanted.has_template(name);
+        notes.former_templates.retain(|name| self.policy.retires_claims() && !is_lasting(name));
+        let is_departing = |ordinal: &u32| {
+            notes.owed.departures.contains(ordinal)
+                || (self.now.members.contains(ordinal) && !self.wanted.members.contains(ordinal))
+        };
+        for template in BTreeSet::from_iter(templates.iter().copied().chain(&notes.former_templates)) {
             let mut claims = cx.observed.numbered(CLAIM, &self.id.namespace, &format!("{template}-{}", self.id.name));
+            claims.retain(|(ordinal, _)| templates.contains(template) || is_departing(ordinal));
             claims.sort_by_key(|(ordinal, _)| *ordinal);
             for (ordinal, object) in claims.into_iter().filter(|(_, claim)| !claim.is_terminating()) {
                 let fate = match object.annotation(RETIRED_ANNOTATION) {

@@ -58,8 +58,8 @@ impl Set {
         let cascades = own.deletes_claims_with_set && !is_destroy;
         let members = self.now.members.clone().flat_map(|ordinal| self.now.templates.iter().map(move |t| (t, ordinal)));
         let members = members.map(|(template, ordinal)| self.claim_name(&template.name, ordinal));
-        let departed =
-            self.claims.iter().filter(|claim| self.leaving.contains(&claim.ordinal)).map(|claim| &claim.object);
+        let departed = self.claims.iter().filter(|claim| self.leaving.contains(&claim.ordinal));
+        let departed = departed.filter(|claim| self.now.has_template(&claim.template)).map(|claim| &claim.object);
         let owned = self.owned_claims.iter().chain(departed).map(|claim| claim.id().name.clone());
         self.removal = Removal {
             is_ungated: is_destroy,
@@ -68,7 +68,9 @@ impl Set {
             // Under `whenScaled: Delete`, our shrinking would delete claims that a plain deletion keeps.
             needs_retention: own.deletes_claims_with_member || own.deletes_claims_with_set != cascades,
             deletes_claims,
-            claims_to_delete: (0..self.claims.len()).filter(|_| deletes_claims).collect(),
+            claims_to_delete: (0..self.claims.len())
+                .filter(|index| deletes_claims && self.now.has_template(&self.claims[*index].template))
+                .collect(),
             cascaded_claims: members.chain(owned).filter(|_| cascades).collect(),
             is_done: false,
         };

@@ -1,5 +1,7 @@
 //! The claims of members that have left, whose data must not come back unnoticed.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::claims::{Claim, Fate};
@@ -38,14 +40,20 @@ impl Set {
     pub(super) fn assume_fate(&mut self, ordinal: u32, fate: Fate) {
         self.just_departed = None;
         let claims = self.claims.iter_mut().filter(|claim| claim.ordinal == ordinal && claim.fate == Fate::Kept);
+        // The controller deletes only the claims of its present templates.
+        let claims = claims.filter(|claim| fate != Fate::Going || self.now.has_template(&claim.template));
         claims.for_each(|claim| claim.fate = fate);
     }
 
     /// A retired claim that is in a new member's way.
     pub(super) fn discard(&self) -> Option<Act> {
-        let is_in_the_way = |ordinal: &u32| self.wanted.members.contains(ordinal) && !self.is_member(*ordinal);
+        let is_in_the_way = |claim: &Claim| self.is_wanted(claim) && !self.is_member(claim.ordinal);
         let claims = if matches!(self.goal, Goal::Match(_)) { &self.claims[..] } else { &[] };
-        claims.iter().position(|claim| claim.fate == Fate::Retired && is_in_the_way(&claim.ordinal)).map(Act::Discard)
+        claims.iter().position(|claim| claim.fate == Fate::Retired && is_in_the_way(claim)).map(Act::Discard)
+    }
+
+    fn is_wanted(&self, claim: &Claim) -> bool {
+        self.wanted.members.contains(&claim.ordinal) && self.wanted.has_template(&claim.template)
     }
 
     fn is_member(&self, ordinal: u32) -> bool {
@@ -58,8 +66,8 @@ impl Set {
         if let Some(ordinal) = departures.iter().find(|it| self.is_expelled(**it) && !self.is_at_an_end(**it)) {
             cx.refuse(Refuse::Expelled.at(&self.pod_id(*ordinal), ""));
         }
-        for (index, claim) in self.claims.iter().enumerate().filter(|(_, it)| self.wanted.members.contains(&it.ordinal))
-        {
+        let mut spent = BTreeSet::new();
+        for (index, claim) in self.claims.iter().enumerate().filter(|(_, claim)| self.is_wanted(claim)) {
             let is_in_use = self.is_member(claim.ordinal) && !self.is_expelled(claim.ordinal);
             let goes_anyway = self.is_expelled(claim.ordinal) && self.now.deletes_claims_with_member;
             let is_retired = match claim.fate {
@@ -69,10 +77,9 @@ impl Set {
             if is_retired && (is_in_use || (self.policy.claims.when_reused == WhenReused::Refuse && !goes_anyway)) {
                 cx.refuse(Refuse::ClaimRetired { is_in_use }.at(claim.object.id(), ""));
             }
-            if is_retired || goes_anyway || claim.fate == Fate::Going {
-                self.growing.remove(&index);
-            }
+            spent.extend((is_retired || goes_anyway || claim.fate == Fate::Going).then_some(index));
         }
+        self.growing.retain(|index| !spent.contains(index));
     }
 
     pub(super) fn describe_retirement(&self, ordinal: u32) -> Step {

@@ -67,13 +67,22 @@ impl Set {
         let is_due = matches!(self.goal, Goal::Match(_)) && self.widened() != self.now.members && !self.is_wedged();
         // A lone member may be set up to stay alone, and then no other could turn ready before its restart.
         let is_early =
-            || self.owed_act().is_some() || (self.is_lone() && !self.expects_company && !self.outdated.is_empty());
+            || self.owed_act().is_some() || (self.is_lone() && !self.expects_company && !self.turns.is_empty());
         (is_due && !is_early()).then(|| self.discard().unwrap_or(Act::ScaleUp))
     }
 
     pub(super) fn scale_down(&self) -> Option<Act> {
         let seeing_off = self.leaving.last().copied().map(Act::SeeOff);
-        seeing_off.or_else(|| self.aftermath()).or_else(|| self.next_to_leave().map(|ordinal| self.departure(ordinal)))
+        (seeing_off.or_else(|| self.aftermath()).or_else(|| self.unfinished_drain()))
+            .or_else(|| self.next_to_leave().map(|ordinal| self.departure(ordinal)))
+    }
+
+    /// It goes on even if its member is no longer the next to leave, as the cluster is not healthy until it ends.
+    fn unfinished_drain(&self) -> Option<Act> {
+        let Application { protocol, owed, drained, .. } = &self.application;
+        let is_leaving = |it: &&u32| self.now.members.contains(it) && !self.wanted.members.contains(it);
+        let ordinal = owed.departures.difference(drained).find(is_leaving)?;
+        protocol.has(Hook::Drain).then_some(Act::Call(Hook::Drain, *ordinal))
     }
 
     fn departure(&self, ordinal: u32) -> Act {

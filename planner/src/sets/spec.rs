@@ -93,6 +93,10 @@ impl Spec {
         Address { name, ordinal, host, ip: pod.and_then(|pod| pod.status()["podIP"].as_str()).map(String::from) }
     }
 
+    pub fn has_template(&self, name: &str) -> bool {
+        self.templates.iter().any(|template| template.name == name)
+    }
+
     pub fn shape(&self) -> Shape {
         let claim_templates = self.templates.iter().map(|template| template.name.clone()).collect();
         Shape { service_name: self.service_name.clone(), claim_templates }

@@ -82,6 +82,7 @@ impl Set {
         set.find_claims(cx);
         if set.check_spec(&outcome, cx) {
             set.find_write(outcome == present, cx);
+            set.check_pod_template(cx);
             set.find_growth(cx);
         }
         set.find_outdated(cx);
@@ -147,7 +148,10 @@ impl Set {
         let is_doomed_and_down = |ordinal: u32| {
             !self.wanted.members.contains(&ordinal) && self.members.get(&ordinal).is_none_or(|m| !m.health.is_ready())
         };
-        !self.sick.is_empty() || self.now.members.clone().any(is_doomed_and_down)
+        // Once begun, a join or a departure is seen through in the same place of the order.
+        let Application { unjoined, owed, .. } = &self.application;
+        let is_incomplete = self.exists() && (!unjoined.is_empty() || owed.rebalance || self.aftermath().is_some());
+        !self.sick.is_empty() || is_incomplete || self.now.members.clone().any(is_doomed_and_down)
     }
 
     pub fn will_disrupt(&self) -> bool {

@@ -149,6 +149,67 @@ fn a_new_member_never_starts_on_a_removed_ones_data_wherever_the_scale_down_stop
 }
 
 #[test]
+fn a_departure_retires_the_claims_of_templates_that_have_gone() {
+    let (logs, plain) = ("/spec/volumeClaimTemplates/1", run_by("etcd", 4));
+    let with_logs = plain.with(SET, logs, claim_template("logs"));
+    let retired = "/metadata/annotations/stsplan.dev~1retired";
+    for changes in [vec![run_by("etcd", 3)], vec![plain.clone(), run_by("etcd", 3)]] {
+        let mut cluster = running(&with_logs, "web-0");
+        changes.iter().for_each(|example| drop(cluster.apply(&example.objects())));
+        let marks = cluster.each("PersistentVolumeClaim", retired);
+        assert_eq!(Vec::from_iter(marks.iter().map(|it| !it.is_null())), [false, false, false, true].repeat(2));
+
+        // Only a claim that the new member would get is in its way.
+        cluster.apply(&plain.with("StatefulApp", "/spec/sets/0/claims/whenReused", "Delete").objects());
+        assert_eq!(cluster.each("PersistentVolumeClaim", retired)[7], "true");
+        assert_eq!(cluster.refusals(&with_logs.objects()), ["claim-retired"]);
+    }
+}
+
+#[test]
+fn a_drain_is_finished_though_an_outsider_has_added_a_member_above_it() {
+    let (mut cluster, three) = (running(&run_by("opensearch", 4), "web-0"), run_by("opensearch", 3));
+    run_until(&mut cluster, &three, "hook Pod/web-3 (drain)");
+    let scale = json!({"spec": {"replicas": 5}});
+    cluster.0.send_as("outsider", &stsplan_planner::Request::patch(&cluster.all(SET)[0], scale)).unwrap();
+    cluster.0.settle();
+    assert_eq!(cluster.steps(&three.objects())[..2], ["hook Pod/web-3 (drain)", "hook Pod/web-4 (drain)"]);
+    cluster.apply(&three.objects());
+}
+
+#[test]
+fn a_single_member_that_is_to_leave_waits_for_its_successor() {
+    let mut cluster = running(&run_by("opensearch", 1), "web-0");
+    let moved = run_by("opensearch", 1).with(SET, "/spec/ordinals/start", 1).with(SET, IMAGE, "app:2");
+    assert_eq!(cluster.steps(&moved.objects())[1..3], ["scale-up StatefulSet/web", "hook Pod/web-0 (drain)"]);
+    cluster.apply(&moved.objects());
+}
+
+#[test]
+fn a_handover_is_undone_when_a_cluster_that_was_scaled_to_nothing_comes_back() {
+    let three = run_by("redpanda", 3);
+    let mut cluster = running(&three, "web-0");
+    run_until(&mut cluster, &three.with(SET, IMAGE, "app:2"), "hook Pod/web-2 (handover)");
+    cluster.apply(&run_by("redpanda", 0).objects());
+    assert_eq!(cluster.steps(&three.objects()), ["scale-up StatefulSet/web", "hook Pod/web-2 (resume)"]);
+    cluster.apply(&three.objects());
+    assert_eq!(cluster.each("Database", "/spec/members/web-2/inMaintenance"), [false]);
+}
+
+#[test]
+fn a_member_that_has_yet_to_join_a_later_set_does_not_hold_up_an_earlier_one() {
+    let spec = json!({
+        "sets": [{"name": "b", "adapter": "redis-cluster"}],
+        "objects": [{"name": "StatefulSet/b", "after": ["StatefulSet/a"]}],
+    });
+    let (first, second) = (set("a"), set("b").with(REPLICAS, 4));
+    let mut cluster = Cluster::with(&[&first, &set("b"), &policy(spec.clone())]);
+    cluster.pass(&desired(&[&first, &second, &policy(spec.clone())]));
+    cluster.0.settle();
+    assert_eq!(cluster.apply(&[&first.with(IMAGE, "app:2"), &second, &policy(spec)]), ["a-2", "a-1", "a-0"]);
+}
+
+#[test]
 fn voters_are_added_one_at_a_time_but_those_that_an_outsider_took_away_come_straight_back() {
     let mut cluster = running(&run_by("etcd", 3), "web-0");
     let steps =

@@ -1,5 +1,7 @@
 //! Promises 1 and 2 as the application sees them: handover, drain, health, and data that must not come back.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
 
 use super::cluster::{Cluster, Name, items, name_of, ordinals, parent, ready_since};
@@ -28,6 +30,16 @@ impl Databases {
         let has_set = |it: &Object| it.id().namespace == set.0 && !it.json()["spec"]["sets"][&set.1].is_null();
         let (_, database) = self.0.iter().rev().find(|(at, database)| *at <= position && has_set(database))?;
         Some(&database.json()["spec"]).filter(|state| state["isFormed"] == true)
+    }
+
+    /// The members that have come to lead since this place in the history.
+    pub fn elected_since(&self, position: usize) -> BTreeSet<&str> {
+        let mut leaders = BTreeMap::new();
+        let elections = self.0.iter().filter_map(|(at, database)| {
+            let leader = database.json()["spec"]["leader"].as_str()?;
+            (leaders.insert(database.id(), leader) != Some(leader) && *at > position).then_some(leader)
+        });
+        elections.collect()
     }
 
     /// `None` without a database, or if the manifests leave it no member.
@@ -88,7 +100,12 @@ impl View<'_> {
     }
 
     /// Why a member that is serving should not have been taken down.
-    pub fn objection(&self, cluster: &Cluster, is_leaving: bool) -> Option<String> {
+    pub fn objection(
+        &self,
+        cluster: &Cluster,
+        is_leaving: bool,
+        failed_unseen: impl Fn(&Name) -> bool,
+    ) -> Option<String> {
         let name = &self.pod.1;
         let is_peer = |other: &Name| parent(other).is_some_and(|(set, _)| !self.states[1]["sets"][&set.1].is_null());
         let peers =
@@ -108,7 +125,7 @@ impl View<'_> {
             let lags = |state: &&Value| {
                 state["members"][&other.1]["isDrained"] == false && !Self::is_synced(state, &other.1, pod)
             };
-            pod.is_some() && self.states.iter().all(lags)
+            pod.is_some() && !failed_unseen(other) && self.states.iter().all(lags)
         };
         peers.iter().find(is_behind).map(|other| format!("{name} was taken down before {} had caught up", other.1))
     }

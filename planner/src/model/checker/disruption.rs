@@ -38,6 +38,8 @@ pub(super) struct Disruptions {
     outages: BTreeMap<Name, Outage>,
     /// When each member last became available.
     recovered: BTreeMap<Name, usize>,
+    /// When each member last went down by no doing of ours.
+    failed: BTreeMap<Name, usize>,
     /// An outsider has changed a set's spec, so its controller may do things that are not our doing.
     outsider_rolled: bool,
     pub databases: Databases,
@@ -105,8 +107,10 @@ impl Disruptions {
                         && !(touches_set && (recovered_unseen || self.outages.contains_key(name)));
                     let is_obstacle = |(other, outage): &(&Name, &Outage)| {
                         // A member that the manifests drop counts only while we have its pod on its way out.
-                        let is_our_doom =
-                            doomed.get(*other).is_some_and(|(uid, _)| !self.doomed_from_outside.contains(uid));
+                        let is_our_doom = doomed.get(*other).is_some_and(|(uid, doom)| {
+                            !self.doomed_from_outside.contains(uid)
+                                && (*doom != Doom::Outdated || were_ready.contains(*other))
+                        });
                         let is_leaving = is_our_doom && (outage.is_ours || !cluster.is_member(other));
                         *other != name
                             && (outage.is_ours || outage.since <= observed_at)
@@ -116,7 +120,9 @@ impl Disruptions {
                     let is_leaving = !cluster.is_member(name);
                     let objection = limits::objection(&self.policy, name, is_leaving, &down, cluster);
                     let database = database.filter(|_| self.policy["waive"].is_null());
-                    let objection = objection.or_else(|| database.as_ref()?.objection(cluster, is_leaving));
+                    let failed_unseen = |other: &Name| self.failed.get(other).is_some_and(|at| *at > observed_at);
+                    let objection =
+                        objection.or_else(|| database.as_ref()?.objection(cluster, is_leaving, failed_unseen));
                     if *doom == Doom::Surplus && database.is_some_and(|database| database.is_undrained()) {
                         verdict = Err((1, format!("{} was removed without being drained", name.1)));
                     } else if let Some(objection) = objection.filter(|_| was_ready) {
@@ -144,7 +150,10 @@ impl Disruptions {
         }
         self.outages.retain(|name, _| down.contains(name));
         for name in down {
-            self.outages.entry(name).or_insert(Outage { since: position, is_ours: false });
+            self.outages.entry(name).or_insert_with_key(|name| {
+                self.failed.insert(name.clone(), position);
+                Outage { since: position, is_ours: false }
+            });
         }
         self.doomed = doomed;
         verdict.map(|()| restarted)

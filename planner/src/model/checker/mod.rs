@@ -67,6 +67,7 @@ pub(super) struct Checker {
     manifests: Vec<Object>,
     is_pruning: bool,
     plan: Option<Plan>,
+    shown_at: usize,
     performed: Vec<Step>,
     /// Claims that some plan has named, and sets that some manifest has allowed to lose claims.
     named_claims: BTreeSet<Name>,
@@ -100,6 +101,7 @@ impl Checker {
             manifests: Vec::new(),
             is_pruning: false,
             plan: None,
+            shown_at: 0,
             performed: Vec::new(),
             named_claims: BTreeSet::new(),
             annotated: BTreeSet::new(),
@@ -176,7 +178,7 @@ impl Checker {
         let is_in_motion = is_in_motion || self.disruptions.has_outsider_rolled();
         self.is_calm = !is_in_motion && self.cluster.members().all(|(name, _)| self.cluster.is_available(&name));
         self.performed.clear();
-        self.plan = Some(plan);
+        (self.plan, self.shown_at) = (Some(plan), self.position);
     }
 
     pub fn fault(&mut self, what: String) {
@@ -331,8 +333,9 @@ impl Checker {
         {
             self.broken(4, format!("it claims to have converged, but {gap}"));
         }
-        let surprise =
-            self.plan.as_ref().filter(|_| self.is_calm).and_then(|plan| outcome::surprise(plan, &self.performed));
+        let elected = self.disruptions.databases.elected_since(self.shown_at);
+        let plan = self.plan.as_ref().filter(|_| self.is_calm);
+        let surprise = plan.and_then(|plan| outcome::surprise(plan, &self.performed, &elected));
         surprise.into_iter().for_each(|surprise| self.broken(5, surprise));
         self.disruptions.at_rest();
     }

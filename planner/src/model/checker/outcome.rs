@@ -27,8 +27,8 @@ pub(super) fn leak(manifests: &[Object], plan: &Plan) -> Option<String> {
     manifests.iter().filter(|manifest| manifest.id().kind == "Secret").find(leaks).map(|secret| secret.id().to_string())
 }
 
-/// How the steps that were run differ from those that were planned.
-pub(super) fn surprise(plan: &Plan, performed: &[Step]) -> Option<String> {
+/// How the steps that were run differ from those that were planned. `elected` have come to lead since then.
+pub(super) fn surprise(plan: &Plan, performed: &[Step], elected: &BTreeSet<&str>) -> Option<String> {
     let is_same =
         |a: &Step, b: &Step| (a.action, &a.target, &a.member, a.hook) == (b.action, &b.target, &b.member, b.hook);
     // Who leads, and who is still part of the cluster, is the application's to say when the time comes.
@@ -49,11 +49,19 @@ pub(super) fn surprise(plan: &Plan, performed: &[Step]) -> Option<String> {
     }
     let first_run = |step: &Step| performed.iter().position(|run| is_same(step, run));
     let last_run = |step: &Step| performed.iter().rposition(|run| is_same(step, run));
+    // A new leader goes last, and a member that is restarted on its way out may leave while it is down.
+    let is_put_off = |step: &Step| step.action == Action::Bounce && elected.contains(&*step.target.name);
+    let may_be_early = |step: &Step| {
+        let pod = step.member.as_ref().unwrap_or(&step.target.name);
+        plan.steps.iter().any(|it| it.action == Action::Bounce && it.target.name == *pod)
+            && (step.action == Action::ScaleDown || matches!(step.hook, Some(Hook::Drain)))
+    };
     plan.steps.iter().filter(|step| !step.reason.ends_with("under way")).find_map(|step| {
         let Some(ran) = last_run(step) else {
             return (!depends_on_answers(step)).then(|| format!("it did not run a step that it had shown: {step}"));
         };
-        let mut earlier = step.after.iter().filter_map(|id| plan.steps.get(id - 1));
+        let earlier = step.after.iter().filter_map(|id| plan.steps.get(id - 1));
+        let mut earlier = earlier.filter(|earlier| !is_put_off(earlier) && !may_be_early(step));
         earlier.find(|earlier| first_run(earlier) > Some(ran)).map(|earlier| format!("it ran {step} before {earlier}"))
     })
 }
