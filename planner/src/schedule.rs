@@ -108,11 +108,16 @@ impl Schedule {
         }
     }
 
-    pub fn add_set(&mut self, set: Set, rules: impl IntoIterator<Item = (Stage, Rule)>) {
-        for (stage, rule) in rules {
-            self.stages.entry(stage).or_default().push(Task::Set(self.sets.len(), rule));
-        }
+    /// Returns the set's index.
+    pub fn add_set(&mut self, set: Set, rules: impl IntoIterator<Item = (Stage, Rule)>) -> usize {
+        let index = self.sets.len();
         self.sets.push(set);
+        rules.into_iter().for_each(|(stage, rule)| self.add_rule(stage, index, rule));
+        index
+    }
+
+    pub fn add_rule(&mut self, stage: Stage, set: usize, rule: Rule) {
+        self.stages.entry(stage).or_default().push(Task::Set(set, rule));
     }
 
     /// The members that are not available, in all sets.

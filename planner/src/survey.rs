@@ -90,7 +90,7 @@ pub(crate) fn survey(cx: &mut Context<'_>) -> Schedule {
     schedule
 }
 
-fn schedule_sets(mut sets: Vec<Placed>, awaited: impl Fn(&ObjectRef, Stage) -> Stage, schedule: &mut Schedule) {
+fn schedule_sets(sets: Vec<Placed>, awaited: impl Fn(&ObjectRef, Stage) -> Stage, schedule: &mut Schedule) {
     // An earlier wave can't roll while a later one's broken pod holds the budget, so it rolls after that repair.
     let rescue = sets.iter().filter(|placed| placed.set.needs_repair()).filter_map(|placed| placed.stage).max();
     let mut last_of_cluster: BTreeMap<String, Stage> = BTreeMap::new();
@@ -99,7 +99,7 @@ fn schedule_sets(mut sets: Vec<Placed>, awaited: impl Fn(&ObjectRef, Stage) -> S
             last_of_cluster.entry(cluster.into()).and_modify(|last| *last = stage.max(*last)).or_insert(stage);
         }
     }
-    sets.sort_by_key(|placed| placed.set.has_outdated_leader());
+    let mut rolls = Vec::new();
     for Placed { set, stage, mut rules } in sets {
         let after_rescue = |stage: Stage| rescue.filter(|_| set.will_disrupt()).map_or(stage, |it| it.max(stage));
         if let Some(stage) = stage {
@@ -116,8 +116,14 @@ fn schedule_sets(mut sets: Vec<Placed>, awaited: impl Fn(&ObjectRef, Stage) -> S
         } else {
             rules.push((after_rescue(Stage::new(Phase::Main, 0, Part::Mend)).at(Part::Mend), Rule::Finish));
         }
-        schedule.add_set(set, rules.into_iter().chain([(Stage::RESUME, Rule::Resume)]));
+        let (roll, has_leader) =
+            (rules.extract_if(.., |(_, rule)| *rule == Rule::Roll).last(), set.has_outdated_leader());
+        let index = schedule.add_set(set, rules.into_iter().chain([(Stage::RESUME, Rule::Resume)]));
+        rolls.extend(roll.map(|(at, _)| (stage, has_leader, index, at)));
     }
+    // Of the sets that have the same place in the order, the one with the leader rolls last.
+    rolls.sort();
+    rolls.into_iter().for_each(|(.., index, at)| schedule.add_rule(at, index, Rule::Roll));
 }
 
 /// Has the record keep the policy, and tells of what is unusual in it.

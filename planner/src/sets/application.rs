@@ -174,6 +174,7 @@ impl Set {
         };
         let joining = || unjoined.range(self.wanted.members.clone()).find(|it| !owed.departures.contains(it));
         self.owed_act()
+            .or_else(|| self.scale_up_at_once())
             .or_else(|| whole(Hook::Form, *is_unformed))
             .or_else(|| joining().map(|ordinal| Act::Call(Hook::Join, *ordinal)))
             .or_else(|| self.scale_down().filter(|_| self.is_departing()))
@@ -276,6 +277,7 @@ impl Set {
     /// Whether members leave only after the roll, so that data never has to move to an older version. A partition can't
     /// be stepped past members that are to leave.
     pub fn shrinks_last(&self) -> bool {
-        self.application.answer.is_some() && !self.rules.waives(Waiver::FullyUpdated) && !self.is_partitioned()
+        let has_to_step = self.is_partitioned() && !self.wanted.members.is_empty();
+        self.application.answer.is_some() && !self.rules.waives(Waiver::FullyUpdated) && !has_to_step
     }
 }

@@ -128,8 +128,9 @@ fn no_other_zone_is_down(candidate @ &Candidate { set, ordinal, outages, .. }: &
 }
 
 /// Members that are to go anyway don't count, or a scale-up that found no room could never be reverted.
-fn the_rest_are_ready(candidate: &Candidate<'_>) -> Vec<Notice> {
-    notices(candidate.outages.iter().filter(|outage| outage.is_staying && candidate.is_ready()))
+fn the_rest_are_ready(candidate @ &Candidate { set, ordinal, outages, .. }: &Candidate<'_>) -> Vec<Notice> {
+    let rest = outages.iter().filter(|outage| outage.notice.target != set.pod_id(ordinal));
+    notices(rest.filter(|outage| outage.is_staying && candidate.is_ready()))
 }
 
 /// One or two members can't keep a majority through a restart, and the plan names that outage.

@@ -154,9 +154,8 @@ impl Set {
                 if !growths.is_empty() {
                     return growths;
                 }
-                // Members that are added one by one wait for a healthy cluster, so they come after the repairs.
-                let scale_up = || self.scale_up().filter(|_| !self.grows_by_one());
-                (self.discard().or(self.write.as_ref().map(|_| Act::Write))).or_else(|| self.hold()).or_else(scale_up)
+                let write = self.discard().or(self.write.as_ref().map(|_| Act::Write));
+                write.or_else(|| self.hold()).or_else(|| self.scale_up_at_once())
             }
             Rule::Repair => unsynced.or_else(|| match self.drop_sick_member() {
                 // A drain needs the rest of the cluster.
@@ -215,7 +214,7 @@ impl Set {
             Act::Write => self.write(live),
             Act::Hold => self.apply("hold the roll", live, self.now.members.clone(), self.holding_strategy()),
             Act::Restore => self.perform_restore(live),
-            Act::ScaleUp => self.perform_scale_up(live),
+            Act::ScaleUp => self.perform_scale_up(live, outages),
             Act::ScaleDown(ordinal) => self.perform_scale_down(live, ordinal, outages),
             Act::Bounce(ordinal) => self.perform_bounce(live, ordinal, outages),
             Act::KeepClaims | Act::DeleteClaim(_) | Act::Delete => self.perform_removal(live, act),

@@ -71,6 +71,11 @@ impl Set {
         (is_due && !is_early()).then(|| self.discard().unwrap_or(Act::ScaleUp))
     }
 
+    /// Members that are added one by one wait for a healthy cluster, so they come after the repairs.
+    pub(super) fn scale_up_at_once(&self) -> Option<Act> {
+        self.scale_up().filter(|_| !self.grows_by_one())
+    }
+
     pub(super) fn scale_down(&self) -> Option<Act> {
         let seeing_off = self.leaving.last().copied().map(Act::SeeOff);
         (seeing_off.or_else(|| self.aftermath()).or_else(|| self.unfinished_drain()))
@@ -100,7 +105,8 @@ impl Set {
         if now.is_empty() || (self.is_wedged() && !matches!(self.goal, Goal::Remove)) {
             return None;
         }
-        [now.end - 1, now.start].into_iter().find(|ordinal| !self.wanted.members.contains(ordinal))
+        let ends = [now.end - 1, now.start].into_iter().filter(|ordinal| !self.wanted.members.contains(ordinal));
+        ends.min_by_key(|ordinal| !self.application.owed.departures.contains(ordinal))
     }
 
     /// A member that is out and is to go anyway goes before any repair, as it counts against a PodDisruptionBudget.
@@ -145,11 +151,14 @@ impl Set {
         }
     }
 
-    pub(super) fn perform_scale_up(&self, live: &Object) -> Now {
+    pub(super) fn perform_scale_up(&self, live: &Object, outages: &[Outage]) -> Now {
         if self.grows_by_one() && !self.newcomers().is_empty() && !self.rules.waives(Waiver::ClusterHealthy) {
             let rule = Waiver::ClusterHealthy.name();
-            let staying = Vec::from_iter(self.outages().into_iter().filter(|outage| outage.is_staying));
-            let waits = Vec::from_iter(notices(&staying).into_iter().chain(self.ill_health()).map(|it| it.under(rule)));
+            let peers = self.application.answer.iter().flat_map(|answer| &answer.probe.members);
+            let is_of_cluster =
+                |it: &&Outage| it.set == self.id.name || peers.clone().any(|peer| peer.policy.name == it.set);
+            let staying = outages.iter().filter(is_of_cluster).filter(|outage| outage.is_staying);
+            let waits = Vec::from_iter(notices(staying).into_iter().chain(self.ill_health()).map(|it| it.under(rule)));
             if !waits.is_empty() {
                 return Now::Wait(waits);
             }

@@ -116,7 +116,9 @@ impl Set {
         self.application.tracks_departures =
             others_stay && (protocol.has(Hook::Drain) || protocol.has(Hook::Forget) || self.policy.retires_claims());
         self.settle_debts(cx);
-        self.sick = &self.sick - &self.sick.iter().copied().filter(|ordinal| self.is_expelled(*ordinal)).collect();
+        // A restart does nothing for a member that has been put out of its cluster.
+        let Application { protocol, owed, drained, .. } = &self.application;
+        self.sick.retain(|it| !(protocol.drain_is_final && owed.departures.contains(it) && drained.contains(it)));
         self.find_zones(cx);
         self.turns = self.outdated.range(self.wanted.members.clone()).map(|ordinal| self.turn(*ordinal)).collect();
         self.check_departures(cx);

@@ -186,6 +186,17 @@ fn a_single_member_that_is_to_leave_waits_for_its_successor() {
 }
 
 #[test]
+fn a_set_with_a_partition_is_emptied_only_after_the_set_that_takes_its_place_is_made() {
+    let sets = ["old", "new"].map(|name| json!({"name": name, "adapter": "redis-sentinel", "cluster": "c"}));
+    let old = set("old").with(REPLICAS, 1).with(PARTITION, 1);
+    let mut cluster = Cluster::with(&[&old, &policy(json!({"sets": sets[..1]}))]);
+    let order = json!([{"name": "StatefulSet/new", "after": ["StatefulSet/old"]}]);
+    let goal = [&old.with(REPLICAS, 0), &set("new"), &policy(json!({"sets": sets, "objects": order}))];
+    assert_eq!(cluster.steps(&goal)[1..3], ["create StatefulSet/new", "scale-down StatefulSet/old (old-0)"]);
+    cluster.apply(&goal);
+}
+
+#[test]
 fn a_handover_is_undone_when_a_cluster_that_was_scaled_to_nothing_comes_back() {
     let three = run_by("redpanda", 3);
     let mut cluster = running(&three, "web-0");

@@ -1,7 +1,5 @@
 //! Promises 1 and 2 as the application sees them: handover, drain, health, and data that must not come back.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use serde_json::Value;
 
 use super::cluster::{Cluster, Name, items, name_of, ordinals, parent, ready_since};
@@ -32,14 +30,19 @@ impl Databases {
         Some(&database.json()["spec"]).filter(|state| state["isFormed"] == true)
     }
 
-    /// The members that have come to lead since this place in the history.
-    pub fn elected_since(&self, position: usize) -> BTreeSet<&str> {
-        let mut leaders = BTreeMap::new();
-        let elections = self.0.iter().filter_map(|(at, database)| {
-            let leader = database.json()["spec"]["leader"].as_str()?;
-            (leaders.insert(database.id(), leader) != Some(leader) && *at > position).then_some(leader)
-        });
-        elections.collect()
+    /// Whether a pod's application has yet to take it in, or has put it out.
+    pub fn lacks(&self, pod: &Name) -> bool {
+        let set = parent(pod).map(|(set, _)| set.1).unwrap_or_default();
+        let mut states = self.0.iter().rev().map(|(_, database)| &database.json()["spec"]);
+        states.find(|it| !it["sets"][&set].is_null()).is_some_and(|it| it["members"][&pod.1]["isDrained"] != false)
+    }
+
+    /// Whether a member has come to lead since this place in the history.
+    pub fn was_elected(&self, name: &str, position: usize) -> bool {
+        let states = self.0.iter().filter(|(_, it)| !it.json()["spec"]["members"][name].is_null());
+        let (before, since): (Vec<_>, Vec<_>) = states.partition(|(at, _)| *at <= position);
+        let leads = |(_, database): &&(usize, Object)| database.json()["spec"]["leader"] == name;
+        !before.last().is_some_and(leads) && since.iter().any(leads)
     }
 
     /// `None` without a database, or if the manifests leave it no member.

@@ -69,6 +69,8 @@ pub(super) struct Checker {
     plan: Option<Plan>,
     shown_at: usize,
     performed: Vec<Step>,
+    /// The members that came to lead between the plan and their restart.
+    put_off: BTreeSet<String>,
     /// Claims that some plan has named, and sets that some manifest has allowed to lose claims.
     named_claims: BTreeSet<Name>,
     sets_that_delete: BTreeSet<Name>,
@@ -78,6 +80,8 @@ pub(super) struct Checker {
     restarts: BTreeMap<Name, u32>,
     /// Whether nothing was in motion when the plan was made, and nothing has come from outside since.
     is_calm: bool,
+    /// Whether each member was part of its application then. If not, the order of the steps may change as it mends.
+    was_whole: bool,
     /// Counts the batches of changes.
     position: usize,
     last_fault: usize,
@@ -103,10 +107,12 @@ impl Checker {
             plan: None,
             shown_at: 0,
             performed: Vec::new(),
+            put_off: BTreeSet::new(),
             named_claims: BTreeSet::new(),
             annotated: BTreeSet::new(),
             restarts: BTreeMap::new(),
             is_calm: true,
+            was_whole: true,
             position: 0,
             last_fault: 0,
             writes: 0,
@@ -177,7 +183,9 @@ impl Checker {
         }
         let is_in_motion = is_in_motion || self.disruptions.has_outsider_rolled();
         self.is_calm = !is_in_motion && self.cluster.members().all(|(name, _)| self.cluster.is_available(&name));
+        self.was_whole = self.cluster.members().all(|(name, _)| !self.disruptions.databases.lacks(&name));
         self.performed.clear();
+        self.put_off.clear();
         (self.plan, self.shown_at) = (Some(plan), self.position);
     }
 
@@ -212,6 +220,9 @@ impl Checker {
     }
 
     pub fn performed(&mut self, step: &Step) {
+        if step.action == Action::Bounce && self.disruptions.databases.was_elected(&step.target.name, self.shown_at) {
+            self.put_off.insert(step.target.name.clone());
+        }
         self.performed.push(step.clone());
     }
 
@@ -333,9 +344,9 @@ impl Checker {
         {
             self.broken(4, format!("it claims to have converged, but {gap}"));
         }
-        let elected = self.disruptions.databases.elected_since(self.shown_at);
         let plan = self.plan.as_ref().filter(|_| self.is_calm);
-        let surprise = plan.and_then(|plan| outcome::surprise(plan, &self.performed, &elected));
+        let disorder = || outcome::disorder(plan.filter(|_| self.was_whole)?, &self.performed, &self.put_off);
+        let surprise = plan.and_then(|plan| outcome::surprise(plan, &self.performed)).or_else(disorder);
         surprise.into_iter().for_each(|surprise| self.broken(5, surprise));
         self.disruptions.at_rest();
     }

@@ -27,10 +27,8 @@ pub(super) fn leak(manifests: &[Object], plan: &Plan) -> Option<String> {
     manifests.iter().filter(|manifest| manifest.id().kind == "Secret").find(leaks).map(|secret| secret.id().to_string())
 }
 
-/// How the steps that were run differ from those that were planned. `elected` have come to lead since then.
-pub(super) fn surprise(plan: &Plan, performed: &[Step], elected: &BTreeSet<&str>) -> Option<String> {
-    let is_same =
-        |a: &Step, b: &Step| (a.action, &a.target, &a.member, a.hook) == (b.action, &b.target, &b.member, b.hook);
+/// How the steps that were run differ from those that were planned.
+pub(super) fn surprise(plan: &Plan, performed: &[Step]) -> Option<String> {
     // Who leads, and who is still part of the cluster, is the application's to say when the time comes.
     let depends_on_answers = |step: &Step| {
         matches!(step.hook, Some(Hook::Form | Hook::Handover | Hook::Resume | Hook::Join | Hook::Rebalance))
@@ -47,23 +45,47 @@ pub(super) fn surprise(plan: &Plan, performed: &[Step], elected: &BTreeSet<&str>
     if let Some(step) = performed.iter().find(|step| !is_shown(step) && !depends_on_answers(step)) {
         return Some(format!("it ran a step that it had not shown: {step}"));
     }
+    let is_left_out = |step: &&Step| !depends_on_answers(step) && !performed.iter().any(|run| is_same(step, run));
+    unstarted(plan).find(is_left_out).map(|step| format!("it did not run a step that it had shown: {step}"))
+}
+
+/// A step that was run before one that it was to follow. `leaders` came to lead between the plan and their restart.
+pub(super) fn disorder(plan: &Plan, performed: &[Step], leaders: &BTreeSet<String>) -> Option<String> {
     let first_run = |step: &Step| performed.iter().position(|run| is_same(step, run));
     let last_run = |step: &Step| performed.iter().rposition(|run| is_same(step, run));
-    // A new leader goes last, and a member that is restarted on its way out may leave while it is down.
-    let is_put_off = |step: &Step| step.action == Action::Bounce && elected.contains(&*step.target.name);
+    // A new leader goes last in its set, and its set after the others.
+    let is_put_off = |earlier: &Step, step: &Step| {
+        let is_of = |step: &Step, set: &str| match &*step.target.kind {
+            "Pod" => set_of(&step.target.name) == set,
+            _ => step.target.name == set,
+        };
+        let mut sets = leaders.iter().map(|leader| set_of(leader));
+        leaders.contains(&earlier.target.name) || sets.any(|set| is_of(earlier, set) && !is_of(step, set))
+    };
+    // A member that is restarted on its way out may leave while it is down.
     let may_be_early = |step: &Step| {
         let pod = step.member.as_ref().unwrap_or(&step.target.name);
         plan.steps.iter().any(|it| it.action == Action::Bounce && it.target.name == *pod)
             && (step.action == Action::ScaleDown || matches!(step.hook, Some(Hook::Drain)))
     };
-    plan.steps.iter().filter(|step| !step.reason.ends_with("under way")).find_map(|step| {
-        let Some(ran) = last_run(step) else {
-            return (!depends_on_answers(step)).then(|| format!("it did not run a step that it had shown: {step}"));
-        };
+    unstarted(plan).filter(|step| !may_be_early(step)).find_map(|step| {
+        let ran = last_run(step)?;
         let earlier = step.after.iter().filter_map(|id| plan.steps.get(id - 1));
-        let mut earlier = earlier.filter(|earlier| !is_put_off(earlier) && !may_be_early(step));
+        let mut earlier = earlier.filter(|earlier| !is_put_off(earlier, step));
         earlier.find(|earlier| first_run(earlier) > Some(ran)).map(|earlier| format!("it ran {step} before {earlier}"))
     })
+}
+
+fn unstarted(plan: &Plan) -> impl Iterator<Item = &Step> {
+    plan.steps.iter().filter(|step| !step.reason.ends_with("under way"))
+}
+
+fn is_same(a: &Step, b: &Step) -> bool {
+    (a.action, &a.target, &a.member, a.hook) == (b.action, &b.target, &b.member, b.hook)
+}
+
+fn set_of(pod: &str) -> &str {
+    pod.rsplit_once('-').map_or("", |(set, _)| set)
 }
 
 /// How the cluster falls short of the manifests.
