@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Policy;
+use crate::app::App;
 use crate::json::Json;
 use crate::manifest::{Flaw, read};
 
@@ -84,8 +85,13 @@ impl StatefulApp {
         read::<ControllerSettings>(&Value::from_iter(settings), false).map_err(|flaw| flaw.under("spec"))?;
         let Document { spec: policy } = read(&value, false)?;
         policy.check()?;
-        let namespace = metadata["namespace"].as_str().filter(|name| !name.is_empty()).map(String::from);
-        Ok((Self { name: metadata["name"].text().into(), namespace, policy, spec }, resources))
+        let (name, namespace) = (metadata["name"].text(), metadata["namespace"].as_str().filter(|it| !it.is_empty()));
+        for (field, app) in
+            [("name", App::new(name, "default")), ("namespace", App::new("app", namespace.unwrap_or("default")))]
+        {
+            app.map_err(|error| Flaw::new(&["metadata", field], error.0))?;
+        }
+        Ok((Self { name: name.into(), namespace: namespace.map(String::from), policy, spec }, resources))
     }
 }
 

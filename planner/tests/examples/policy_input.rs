@@ -88,6 +88,15 @@ fn a_fault_is_named_by_its_file_line_and_field() {
 }
 
 #[test]
+fn a_name_that_no_application_can_have_is_traced_to_its_field() {
+    for field in ["name", "namespace"] {
+        let document = policy(json!({})).with(&format!("/metadata/{field}"), "My App");
+        let error = Manifests::default().add("app.yaml", document).unwrap_err().to_string();
+        assert!(error.starts_with("app.yaml") && error.contains(&format!("metadata.{field}: \"My App\"")), "{error}");
+    }
+}
+
+#[test]
 fn conditions_see_the_status_the_body_and_the_member() {
     let mut member = Address::default();
     member.name = "db-1".into();
