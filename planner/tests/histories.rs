@@ -245,7 +245,10 @@ fn the_promises_hold_in_every_history() {
     let counts = counts.into_inner().unwrap();
     counts.iter().for_each(|(what, count)| println!("{count:>10}  {what}"));
     assert_eq!(failed.into_inner().unwrap(), [0; 0], "these seeds fail");
-
+    // One seed that is played again need not meet every kind.
+    if histories <= HISTORIES_PER_SEED {
+        return;
+    }
     for (prefix, kinds) in
         [("action:", 9), ("fault:", 13), ("hook:", 8), ("refusal:", 7), ("spec:", 1), ("stop:", 1), ("wait:", 11)]
     {

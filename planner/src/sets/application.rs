@@ -148,8 +148,12 @@ impl Set {
     /// the sick members that would hold up the rest of their cluster or quorum.
     pub(super) fn finish(&self) -> Option<Act> {
         let Goal::Remove = self.goal else {
-            // Without a manifest there is no mending a pod that can't start, so its resumption is left on record.
-            return self.owed_act().filter(|act| !matches!(act, Act::Call(Hook::Resume, it) if self.is_stopped(*it)));
+            // Without a manifest there is no mending a broken pod, so what would wait for one is left on record.
+            return self.owed_act().filter(|act| match act {
+                Act::Call(Hook::Resume, ordinal) => !self.is_stopped(*ordinal),
+                Act::SeeOff(_) => self.members.range(self.now.members.clone()).all(|(_, it)| !it.health.is_sick()),
+                _ => true,
+            });
         };
         let has_peers = self.cluster().is_some() || !self.quorums.is_empty();
         let is_urgent = self.is_departing() || (has_peers && self.drop_sick_member().is_some());

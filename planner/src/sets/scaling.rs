@@ -83,11 +83,13 @@ impl Set {
     }
 
     /// It goes on even if its member is no longer the next to leave, as the cluster is not healthy until it ends.
+    /// But one that has never joined goes first: it holds no data, and counts against the quorum.
     fn unfinished_drain(&self) -> Option<Act> {
-        let Application { protocol, owed, drained, .. } = &self.application;
+        let Application { protocol, owed, drained, unjoined, .. } = &self.application;
+        let is_stranger_next = self.next_to_leave().is_some_and(|ordinal| unjoined.contains(&ordinal));
         let is_leaving = |it: &&u32| self.now.members.contains(it) && !self.wanted.members.contains(it);
         let ordinal = owed.departures.difference(drained).find(is_leaving)?;
-        protocol.has(Hook::Drain).then_some(Act::Call(Hook::Drain, *ordinal))
+        (protocol.has(Hook::Drain) && !is_stranger_next).then_some(Act::Call(Hook::Drain, *ordinal))
     }
 
     fn departure(&self, ordinal: u32) -> Act {
