@@ -1,5 +1,6 @@
 //! The members that are out, which is what the gates count.
 
+use super::application::Application;
 use super::member::Health;
 use super::spec::Strategy;
 use super::{Goal, Set};
@@ -80,7 +81,7 @@ impl Set {
                 is_staying,
                 is_departing,
                 is_terminating,
-                spends_budget: !is_removed || is_departing,
+                spends_budget: is_departing || !(is_removed || self.waits_outside(ordinal)),
             })
         };
         let is_unknown =
@@ -97,6 +98,16 @@ impl Set {
             spends_budget: true,
         });
         ordinals.filter_map(outage).chain(unknown).collect()
+    }
+
+    /// It has been drained, but can't be removed until the others have their new claims.
+    fn waits_outside(&self, ordinal: u32) -> bool {
+        let Application { owed, drained, .. } = &self.application;
+        self.is_wedged()
+            && owed.departures.contains(&ordinal)
+            && drained.contains(&ordinal)
+            && !self.wanted.members.contains(&ordinal)
+            && self.members.get(&ordinal).is_some_and(|member| member.trouble.is_some())
     }
 
     fn zone_of_template(&self) -> Option<String> {

@@ -178,6 +178,15 @@ fn a_drain_is_finished_though_an_outsider_has_added_a_member_above_it() {
 }
 
 #[test]
+fn a_drained_member_does_not_hold_up_the_restarts_that_it_waits_for() {
+    let mut cluster = running(&run_by("redis-cluster", 3), "web-1");
+    let moved = run_by("redis-cluster", 2).with(SET, "/spec/ordinals/start", 1);
+    run_until(&mut cluster, &moved, "hook Pod/web-0 (drain)");
+    cluster.apply(&moved.with(SET, "/spec/volumeClaimTemplates/1", claim_template("logs")).objects());
+    assert_eq!(cluster.each("Pod", "/metadata/name"), ["web-1", "web-2"]);
+}
+
+#[test]
 fn a_single_member_that_is_to_leave_waits_for_its_successor() {
     let mut cluster = running(&run_by("opensearch", 1), "web-0");
     let moved = run_by("opensearch", 1).with(SET, "/spec/ordinals/start", 1).with(SET, IMAGE, "app:2");

@@ -80,7 +80,7 @@ pub(super) struct Checker {
     restarts: BTreeMap<Name, u32>,
     /// Whether nothing was in motion when the plan was made, and nothing has come from outside since.
     is_calm: bool,
-    /// Whether each member was part of its application then. If not, the order of the steps may change as it mends.
+    /// Whether no member was halfway into or out of its application then. If one was, the order of the steps may change.
     was_whole: bool,
     /// Counts the batches of changes.
     position: usize,
@@ -183,7 +183,8 @@ impl Checker {
         }
         let is_in_motion = is_in_motion || self.disruptions.has_outsider_rolled();
         self.is_calm = !is_in_motion && self.cluster.members().all(|(name, _)| self.cluster.is_available(&name));
-        self.was_whole = self.cluster.members().all(|(name, _)| !self.disruptions.databases.lacks(&name));
+        self.was_whole = self.cluster.members().all(|(name, _)| !self.disruptions.databases.lacks(&name))
+            && !outcome::has_half_departure(&plan);
         self.performed.clear();
         self.put_off.clear();
         (self.plan, self.shown_at) = (Some(plan), self.position);

@@ -76,6 +76,16 @@ pub(super) fn disorder(plan: &Plan, performed: &[Step], leaders: &BTreeSet<Strin
     })
 }
 
+/// Whether it clears up after a member whose scale-down lies before it.
+pub(super) fn has_half_departure(plan: &Plan) -> bool {
+    let leaves =
+        |pod: &String| unstarted(plan).any(|it| it.action == Action::ScaleDown && it.member.as_ref() == Some(pod));
+    let forgotten = plan.steps.iter().filter(|step| step.hook == Some(Hook::Forget)).map(|step| &step.target.name);
+    let retired =
+        plan.steps.iter().filter(|step| step.action == Action::Update).filter_map(|step| step.member.as_ref());
+    !forgotten.chain(retired).all(leaves)
+}
+
 fn unstarted(plan: &Plan) -> impl Iterator<Item = &Step> {
     plan.steps.iter().filter(|step| !step.reason.ends_with("under way"))
 }
