@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::process::{Child, Command};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -47,6 +48,18 @@ impl Running {
 
     pub fn interrupt(&self) {
         assert!(Command::new("kill").args(["-INT", &self.id().to_string()]).status().unwrap().success());
+    }
+
+    /// Interrupts an apply once it says that it waits for this. How soon it says so depends on the machine's load.
+    #[track_caller]
+    pub fn waits_for(mut self, words: &str) -> Ran {
+        let is_the_wait = |line: &str| line.split_once("waiting for ").is_some_and(|(_, what)| what.contains(words));
+        while !self.stderr().lines().any(is_the_wait) {
+            assert!(!self.has_ended(), "it never waited for {words:?}:\n{}{}", self.stdout(), self.stderr());
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        self.interrupt();
+        self.wait().exits(1).says("interrupted")
     }
 
     /// `kill -9`.

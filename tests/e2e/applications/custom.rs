@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{SET, addresses, apply, ask, assert_in_order, redis, while_writing};
+use super::{SET, addresses, apply, ask, assert_in_order, redis, start, while_writing};
 use crate::harness::Sandbox;
 use crate::manifests::{Example, IMAGE};
 
@@ -21,11 +21,7 @@ fn declared_checks_and_hooks_roll_a_database_with_no_acknowledged_write_lost() {
     let (watch, changed) = (sandbox.watch(), example.with(SET, IMAGE, "lab.test/redis:2"));
 
     let absent = changed.with("StatefulApp", "/spec/sets/0/custom/healthy/exec/command", json!(["absent"]));
-    sandbox
-        .feed("stsplan apply --yes --timeout 6s", &absent.objects())
-        .exits(4)
-        .says("[cluster-healthy]")
-        .says("absent");
+    start(&sandbox, &absent).waits_for("absent").says("[cluster-healthy]");
     watch.history().assert_rolled(&[]);
 
     let mut connection = None;

@@ -122,13 +122,14 @@ fn it_is_reached_over_tls_on_a_named_port_and_only_with_the_right_certificates()
     let with_tls =
         |tls: Value| example.with("StatefulApp", "/spec/sets/0/connection", json!({"port": "client", "tls": tls}));
     apply(&sandbox, &with_tls(json!({"caSecret": "tls", "clientSecret": "tls"})));
+    apply(&sandbox, &with_tls(json!({"insecureSkipVerify": true, "clientSecret": "tls"})));
 
-    let status = |tls: Value| sandbox.feed("stsplan apply --yes --timeout 3s", &with_tls(tls).objects());
-    status(json!({"insecureSkipVerify": true, "clientSecret": "tls"})).exits(0);
-    status(json!({"caSecret": "other", "clientSecret": "tls"})).exits(4).says("invalid peer certificate");
-    status(json!({"caSecret": "tls", "clientSecret": "tls", "serverName": "else.example"}))
-        .exits(4)
-        .says("not valid for name");
-    status(json!({"caSecret": "tls"})).exits(4).says("health is not known");
-    status(json!({"caSecret": "absent"})).exits(4).says("there is no Secret/absent");
+    for (tls, obstacle) in [
+        (json!({"caSecret": "other", "clientSecret": "tls"}), "invalid peer certificate"),
+        (json!({"caSecret": "tls", "clientSecret": "tls", "serverName": "else.example"}), "not valid for name"),
+        (json!({"caSecret": "tls"}), "health is not known"),
+        (json!({"caSecret": "absent"}), "there is no Secret/absent"),
+    ] {
+        start(&sandbox, &with_tls(tls)).waits_for(obstacle);
+    }
 }

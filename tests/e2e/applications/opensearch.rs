@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{SET, addresses, apply, assert_in_order, http, while_writing};
+use super::{SET, addresses, apply, assert_in_order, http, start, while_writing};
 use crate::harness::Sandbox;
 use crate::manifests::{Example, REPLICAS};
 
@@ -75,11 +75,7 @@ fn a_roll_waits_for_green_and_a_node_is_drained_with_every_document_kept() {
 
     let watch = sandbox.watch();
     send("PUT", "/yellow", json!({"settings": {"number_of_replicas": 9}}));
-    sandbox
-        .feed("stsplan apply --yes --timeout 15s", &changed.objects())
-        .exits(4)
-        .says("it is yellow")
-        .says("[cluster-healthy]");
+    start(&sandbox, &changed).waits_for("it is yellow").says("[cluster-healthy]");
     watch.history().assert_rolled(&[]);
     send("DELETE", "/yellow", Value::Null);
 

@@ -55,10 +55,7 @@ fn deployments_and_jobs_are_awaited() {
     assert_eq!(sandbox.get("deployments/api")["status"]["availableReplicas"], 1);
     assert_eq!(sandbox.get("jobs/seed")["status"]["succeeded"], 1);
     let stuck = deployment("api").with(IMAGE, "broken:1");
-    sandbox
-        .feed("stsplan apply --app web --yes --timeout 8s", &[&stuck])
-        .exits(4)
-        .says("Deployment/api: 1 of 1 pods updated");
+    sandbox.start_apply(&[&stuck]).waits_for("Deployment/api: 1 of 1 pods updated");
     sandbox.try_apply(&[&job("seed", "broken:1")]).exits(1).says("Job/seed: failed: BackoffLimitExceeded");
 }
 

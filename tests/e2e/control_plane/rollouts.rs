@@ -52,8 +52,7 @@ fn a_disruption_budget_holds_the_roll() {
     let sandbox = installed(&[&web, &budget("web", 0)]);
     eventually("the budget is counted", || sandbox.get("poddisruptionbudgets/web")["status"]["currentHealthy"] == 3);
     let watch = sandbox.watch();
-    let ran = sandbox.feed("stsplan apply --app web --yes --timeout 8s", &[&changed, &budget("web", 0)]);
-    ran.exits(4).says("The disruption budget web needs 3 healthy pods");
+    sandbox.start_apply(&[&changed, &budget("web", 0)]).waits_for("The disruption budget web needs 3 healthy pods");
     watch.history().assert_rolled(&[]);
     sandbox.apply(&[&changed, &budget("web", 1)]);
     watch.history().assert_rolled(&ALL_THREE);
