@@ -251,6 +251,7 @@ pub(crate) enum Wait {
     NotAdopted,
     JustCreated,
     ClaimUnbound,
+    ClaimUncollected,
     ClaimGrowing { size: Quantity, detail: String },
     PartitionInTheWay,
     Wedged,
@@ -298,6 +299,7 @@ impl Wait {
             Self::NotAdopted => ("pod-not-adopted", "its owner reference has yet to follow its StatefulSet".into()),
             Self::JustCreated => ("just-created", "too new for the garbage collector to know all its pods".into()),
             Self::ClaimUnbound => ("claim-not-bound", "it can grow only once it is bound".into()),
+            Self::ClaimUncollected => ("terminating", "about to be deleted, as its member has left".into()),
             Self::ClaimGrowing { size, detail } => ("claim-resizing", with(&format!("growing to {size}"), detail)),
             Self::PartitionInTheWay => (
                 "partition-order",

@@ -80,11 +80,7 @@ impl Set {
             claims.sort_by_key(|(ordinal, _)| *ordinal);
             for (ordinal, object) in claims.into_iter().filter(|(_, claim)| !claim.is_terminating()) {
                 let fate = match object.annotation(RETIRED_ANNOTATION) {
-                    _ if !self.now.members.contains(&ordinal)
-                        && object.owners().iter().any(|it| it["kind"] == "Pod") =>
-                    {
-                        Fate::Going
-                    }
+                    _ if !self.is_member(ordinal) && self.goes_with_its_pod(object, ordinal) => Fate::Going,
                     Some(_) => Fate::Retired,
                     None => Fate::Kept,
                 };

@@ -206,7 +206,7 @@ impl Set {
                 (Act::Grow(claim), _) => self.grow(claim),
                 (Act::Discard(claim), _) => self.discard_claim(claim),
                 (_, Some(terminating)) => Now::wait(terminating.clone()),
-                _ => self.create(),
+                _ => self.uncollected_claims().unwrap_or_else(|| self.create()),
             };
         };
         match act {
@@ -214,7 +214,7 @@ impl Set {
             Act::Write => self.write(live),
             Act::Hold => self.apply("hold the roll", live, self.now.members.clone(), self.holding_strategy()),
             Act::Restore => self.perform_restore(live),
-            Act::ScaleUp => self.perform_scale_up(live, outages),
+            Act::ScaleUp => self.uncollected_claims().unwrap_or_else(|| self.perform_scale_up(live, outages)),
             Act::ScaleDown(ordinal) => self.perform_scale_down(live, ordinal, outages),
             Act::Bounce(ordinal) => self.perform_bounce(live, ordinal, outages),
             Act::KeepClaims | Act::DeleteClaim(_) | Act::Delete => self.perform_removal(live, act),

@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::claims::{Claim, Fate};
+use super::outages::MOST_NOTICES;
 use super::{Act, Goal, Set};
 use crate::context::Context;
 use crate::facts::Hook;
-use crate::notice::Refuse;
+use crate::notice::{Refuse, Wait};
+use crate::object::Object;
 use crate::objects::prune;
 use crate::plan::{Action, Step};
 use crate::policy::WhenReused;
@@ -52,11 +54,23 @@ impl Set {
         claims.iter().position(|claim| claim.fate == Fate::Retired && is_in_the_way(claim)).map(Act::Discard)
     }
 
+    pub(super) fn goes_with_its_pod(&self, claim: &Object, ordinal: u32) -> bool {
+        claim.owners().iter().any(|owner| owner["kind"] == "Pod" && owner["name"] == *self.pod_name(ordinal))
+    }
+
+    /// Under `whenScaled: Retain` the controller would start a new member on a claim that is about to be collected.
+    pub(super) fn uncollected_claims(&self) -> Option<Now> {
+        let is_garbage = |claim: &&Claim| claim.fate == Fate::Going && !self.members.contains_key(&claim.ordinal);
+        let claims = self.claims.iter().filter(is_garbage).filter(|claim| self.is_wanted(claim)).take(MOST_NOTICES);
+        let waits = Vec::from_iter(claims.map(|claim| Wait::ClaimUncollected.on(claim.object.id())));
+        (!waits.is_empty()).then_some(Now::Wait(waits))
+    }
+
     fn is_wanted(&self, claim: &Claim) -> bool {
         self.wanted.members.contains(&claim.ordinal) && self.wanted.has_template(&claim.template)
     }
 
-    fn is_member(&self, ordinal: u32) -> bool {
+    pub(super) fn is_member(&self, ordinal: u32) -> bool {
         self.exists() && self.now.members.contains(&ordinal)
     }
 

@@ -153,7 +153,12 @@ impl Set {
         // Once begun, a join or a departure is seen through in the same place of the order.
         let Application { unjoined, owed, .. } = &self.application;
         let is_incomplete = self.exists() && (!unjoined.is_empty() || owed.rebalance || self.aftermath().is_some());
-        !self.sick.is_empty() || is_incomplete || self.now.members.clone().any(is_doomed_and_down)
+        // The set as it stands may be what keeps the controller from making a pod.
+        let lacks_a_pod = self.exists() && self.members.len() - self.leaving.len() < self.now.members.len();
+        !self.sick.is_empty()
+            || is_incomplete
+            || (lacks_a_pod && self.write.is_some())
+            || self.now.members.clone().any(is_doomed_and_down)
     }
 
     pub fn will_disrupt(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Order between objects, hooks, pruning, and the application's name.
 
 use serde_json::Value;
-use stsplan_planner::{Desired, Manifests, Placement};
+use stsplan_planner::{Desired, Manifests, Placement, Request};
 
 use crate::manifests::*;
 use crate::{Cluster, desired};
@@ -40,6 +40,25 @@ fn a_later_wave_waits_until_the_earlier_one_is_ready() {
     let mut cluster = Cluster::default();
     cluster.try_apply(&[&late, &early.with(IMAGE, "broken:1")], &[]);
     assert_eq!(cluster.each("ConfigMap", "/metadata/name"), ["stsplan.web"]);
+}
+
+#[test]
+fn a_later_wave_that_cannot_make_a_pod_is_mended_before_the_earlier_one_shrinks() {
+    let (early, late) = (set("front"), set("web").with(WAVE, "1"));
+    let mut cluster = Cluster::with(&[&early, &late]);
+    // The controller stops at the first pod that lacks the new claim.
+    let goal = desired(&[&early, &late.with("/spec/volumeClaimTemplates/1", claim_template("logs"))]);
+    assert!((0..30).any(|_| {
+        cluster.pass(&goal);
+        cluster.0.settle();
+        cluster.0.pass_time(10);
+        cluster.each("StatefulSet", "/spec/volumeClaimTemplates/1").iter().any(Value::is_object)
+    }));
+    cluster.0.send(&Request::delete(&cluster.all("Pod")[5], "Background")).unwrap();
+    cluster.0.settle();
+    assert_eq!(cluster.all("Pod").len(), 5);
+    cluster.apply(&[&early.with(REPLICAS, 2), &late]);
+    assert_eq!(cluster.each("Pod", "/metadata/name"), ["front-0", "front-1", "web-0", "web-1", "web-2"]);
 }
 
 #[test]

@@ -263,3 +263,26 @@ fn a_roll_reads_none_of_the_pods_and_claims_of_its_neighbours() {
     cluster.edit("PersistentVolumeClaim", 3, "/metadata/labels", serde_json::Value::Null);
     assert_eq!(seen(&mut cluster, set("web")), 2);
 }
+
+#[test]
+fn a_new_member_waits_until_the_claim_of_its_namesake_has_been_collected() {
+    let web = set("web");
+    let mut scaled = Cluster::with(&[&web]);
+    scaled.apply(&[&web.with(REPLICAS, 2)]);
+    let mut dropped = scaled.clone();
+    dropped.apply(&[&config("settings", "1")]);
+    for mut cluster in [scaled, dropped] {
+        let (claims, owner) =
+            (cluster.claims(), json!({"apiVersion": "v1", "kind": "Pod", "name": "web-2", "uid": "gone"}));
+        cluster.edit("PersistentVolumeClaim", 2, "/metadata/ownerReferences", json!([owner]));
+        let (_, pass) = cluster.observe(&desired(&[&web]));
+        assert!(pass.operations.is_empty());
+        assert_eq!(
+            pass.waiting_on[0].to_string(),
+            "PersistentVolumeClaim/data-web-2: about to be deleted, as its member has left [terminating]"
+        );
+        cluster.0.settle();
+        cluster.apply(&[&web]);
+        assert!(cluster.claims()[..2] == claims[..2] && cluster.claims()[2] != claims[2]);
+    }
+}
