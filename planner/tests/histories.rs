@@ -130,7 +130,7 @@ fn excuse(trial: &Trial, app: &AppSpec, waits: &[(&'static str, String)]) -> Opt
             "several members run but are broken",
         ),
         (
-            waits.iter().all(|wait| wait.1.ends_with("[cluster-healthy]"))
+            waits.iter().all(|wait| wait.1.ends_with("[cluster-healthy]") || wait.1.ends_with("[quorum]"))
                 && bad_pods.iter().any(|pod| is_beyond_repair(&pod.id().name)),
             "a broken member is to leave, but not first",
         ),

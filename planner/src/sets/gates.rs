@@ -144,16 +144,17 @@ fn majority_outlasts_the_departure(candidate: &Candidate<'_>) -> Vec<Notice> {
 
 fn majority(candidate @ &Candidate { set, outages, .. }: &Candidate<'_>, size_after: fn(u32) -> u32) -> Vec<Notice> {
     let lacks_majority = |Tally { quorum, size, .. }: &Tally| {
-        let out =
-            outages.iter().filter(|it| quorum.sets.contains(&it.set) && !it.is_departing && !it.is_unbounded).count();
-        let available = size.saturating_sub(u32::try_from(out + 1).unwrap_or(u32::MAX));
+        let is_out = |it: &&Outage| quorum.sets.contains(&it.set) && !it.is_departing && !it.is_unbounded;
+        let out = Vec::from_iter(outages.iter().filter(is_out));
+        let available = size.saturating_sub(u32::try_from(out.len() + 1).unwrap_or(u32::MAX));
         let wait = || Wait::NoMajority { quorum: quorum.name.clone(), available, size: size_after(*size) };
-        (out > 0 && available <= size_after(*size) / 2).then(|| wait().on(&set.pod_id(candidate.ordinal)))
+        (!out.is_empty() && available <= size_after(*size) / 2)
+            .then(|| [wait().on(&set.pod_id(candidate.ordinal))].into_iter().chain(notices(out)))
     };
-    set.quorums.iter().filter(|_| candidate.is_ready()).filter_map(lacks_majority).collect()
+    set.quorums.iter().filter(|_| candidate.is_ready()).filter_map(lacks_majority).flatten().collect()
 }
 
-fn other_members_answer_ready(candidate @ &Candidate { set, ordinal, .. }: &Candidate<'_>) -> Vec<Notice> {
+fn other_members_answer_ready(candidate @ &Candidate { set, ordinal, outages, .. }: &Candidate<'_>) -> Vec<Notice> {
     let Some(Ok(facts)) = set.application.facts().filter(|_| candidate.may_be_serving()) else { return Vec::new() };
     // Under OrderedReady, the pods above one that is not ready can't be made until it has been replaced.
     let is_held_back = |other: &u32| set.now.ordered && !candidate.is_ready() && !set.members.contains_key(other);
@@ -163,7 +164,9 @@ fn other_members_answer_ready(candidate @ &Candidate { set, ordinal, .. }: &Cand
         |(name, said): &(&String, &MemberFacts)| !excused.contains(name) && !said.is_unjoined && !said.is_drained;
     let wait = |(name, said): (&String, &MemberFacts)| {
         let pod = crate::object::ObjectRef { name: name.clone(), ..set.pod_id(ordinal) };
-        Some(Wait::MemberNotReady(said.trouble.clone()?).on(&pod))
+        let symptom = Wait::MemberNotReady(said.trouble.clone()?).on(&pod);
+        // Why a pod is out says more than that it does not answer.
+        Some(outages.iter().find(|outage| outage.notice.target == pod).map_or(symptom, |outage| outage.notice.clone()))
     };
     facts.members.iter().filter(counts).filter_map(wait).take(MOST_NOTICES).collect()
 }

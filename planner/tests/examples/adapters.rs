@@ -187,6 +187,29 @@ fn a_drained_member_does_not_hold_up_the_restarts_that_it_waits_for() {
 }
 
 #[test]
+fn a_later_sets_drain_is_finished_before_an_earlier_one_rolls() {
+    let sets = ["a", "b"].map(|name| json!({"name": name, "adapter": "opensearch", "cluster": "c"}));
+    let order = json!([{"name": "StatefulSet/b", "after": ["StatefulSet/a"]}]);
+    let example = Example(vec![set("a"), set("b"), policy(json!({"sets": sets, "objects": order}))]);
+    let (mut cluster, smaller) = (running(&example, "a-0"), example.with("StatefulSet/b", REPLICAS, 2));
+    run_until(&mut cluster, &smaller, "hook Pod/b-2 (drain)");
+    assert_eq!(cluster.apply(&smaller.with("StatefulSet/a", IMAGE, "app:2").objects()), ["a-2", "a-1", "a-0"]);
+    assert_eq!(cluster.all("Pod").len(), 5);
+}
+
+#[test]
+fn a_wait_for_health_says_why_a_member_is_out() {
+    let sets = ["a", "b"].map(|name| json!({"name": name, "adapter": "redis-sentinel", "cluster": "c"}));
+    let rules = policy(json!({"sets": sets, "budget": {"maxUnavailable": 2}}));
+    let mut cluster = Cluster::with(&[&set("a"), &set("b"), &rules]);
+    cluster.edit("Database", 0, "/spec/leader", "b-0");
+    cluster.fail("b-2");
+    let (waits, down) = cluster.stall(&[&set("a").with(IMAGE, "app:2"), &set("b"), &rules]);
+    assert!(waits.starts_with("Pod/b-2: not ready") && waits.ends_with("[cluster-healthy]"), "{waits}");
+    assert_eq!(down, [""; 0]);
+}
+
+#[test]
 fn a_single_member_that_is_to_leave_waits_for_its_successor() {
     let mut cluster = running(&run_by("opensearch", 1), "web-0");
     let moved = run_by("opensearch", 1).with(SET, "/spec/ordinals/start", 1).with(SET, IMAGE, "app:2");

@@ -96,6 +96,7 @@ fn no_budget_takes_a_quorum_below_its_majority() {
     cluster.fail("bar-0");
     let changed = lavish.with("StatefulSet/foo", IMAGE, "app:2");
     assert_eq!(cluster.warnings(&changed.objects()), [""; 0]);
-    let expected = "Pod/foo-0: without it, quorum \"masters\" would have 1 of 3 members ready [quorum]";
+    let expected = "Pod/foo-0: without it, quorum \"masters\" would have 1 of 3 members ready [quorum]; \
+                    Pod/bar-0: not ready: phase Running [quorum]";
     assert_eq!(cluster.stall(&changed.objects()), (expected.into(), vec![]));
 }
