@@ -88,7 +88,7 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
 fn forecast(mut cx: Context<'_>, schedule: Schedule, mut waiting_on: BTreeSet<Notice>, digest: String) -> Plan {
     let (desired, observed) = (cx.desired, cx.observed);
     let obstacles = schedule.obstacles();
-    let steps = schedule.forecast();
+    let steps = schedule.forecast().map_err(|set| cx.refuse(Refuse::Endless.at(&set, ""))).unwrap_or_default();
     if steps.iter().any(|step| matches!(step.action, Action::Bounce | Action::ScaleDown)) {
         let is_told =
             |notice: &Notice| waiting_on.iter().any(|it| (it.code, &it.target) == (notice.code, &notice.target));

@@ -85,6 +85,7 @@ pub(crate) enum Refuse<'a> {
     ClaimRetired { is_in_use: bool },
     Expelled,
     PreservedData,
+    Endless,
 }
 
 const MIGRATE: &str = "restore the old value, or make a new StatefulSet and move the data to it";
@@ -229,6 +230,11 @@ impl Refuse<'_> {
                 "member-expelled",
                 "the member has been drained for good, and someone has since added others around it".into(),
                 "scale down until it has left, and then up again".into(),
+            ),
+            Self::Endless => (
+                "endless-plan",
+                "its steps would undo each other, which is a fault in stsplan".into(),
+                "make the change in smaller parts, and report it with a snapshot".into(),
             ),
             Self::PreservedData => (
                 "immutable-field",

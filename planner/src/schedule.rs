@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use crate::facts::HookCall;
 use crate::kinds::Tier;
 use crate::notice::Notice;
+use crate::object::ObjectRef;
 use crate::plan::{Action, Step};
 use crate::record::Record;
 use crate::sets::{Outage, Rule, Set};
@@ -174,7 +175,8 @@ impl Schedule {
     }
 
     /// Plays the same rules to their end, taking each step to succeed and each wait to pass.
-    pub fn forecast(mut self) -> Vec<Step> {
+    /// The error names a set whose rules have no end.
+    pub fn forecast(mut self) -> Result<Vec<Step>, ObjectRef> {
         let mut steps = Vec::with_capacity(self.sets.iter().map(Set::likely_steps).sum());
         let mut barrier = Vec::new();
         for (stage, tasks) in self.stages {
@@ -198,7 +200,8 @@ impl Schedule {
                 };
                 match task {
                     Task::Once(next) => add(next.step.into_iter().collect()),
-                    Task::Set(index, rule) => self.sets[index].play(rule, &mut add),
+                    Task::Set(index, rule) if self.sets[index].play(rule, &mut add) => {}
+                    Task::Set(index, _) => return Err(self.sets[index].id().clone()),
                 }
                 tails.append(&mut last);
             }
@@ -206,7 +209,7 @@ impl Schedule {
                 barrier = tails;
             }
         }
-        steps
+        Ok(steps)
     }
 }
 

@@ -169,7 +169,9 @@ fn play(tree: &Tree, counts: &mut Counts) -> Result<(), TestCaseError> {
         let outcome = trial.apply(&desired(&app.manifests()), &change.faults);
         let is_halfway_revert = change.edits.is_none() && before.outcome == Outcome::Abandoned;
         add(counts, [("spec: reverted halfway".into(), is_halfway_revert.into()), ("histories".into(), 1)]);
-        add(counts, trial.take_counts());
+        let taken = trial.take_counts();
+        prop_assert!(!taken.contains_key("refusal: endless-plan"), "no end:\n{}", trial.history().join("\n"));
+        add(counts, taken);
         let history = History { trial, app, earlier_app: before.app.clone(), outcome };
         add(counts, [(format!("end: {}", judge(&history)?), 1)]);
         histories.push(history);

@@ -64,7 +64,11 @@ impl Set {
         if now.start == wanted.start || now.is_empty() {
             return;
         }
-        if now.end < wanted.start || wanted.end < now.start || manifest.spec()["replicas"].is_null() {
+        // A cluster that grows by one takes no new member until a departure has ended.
+        let departures = &cx.record.notes_on(&self.id).owed.departures;
+        let opens_a_gap =
+            self.policy.protocol().grows_by_one && self.bridge().is_some_and(|it| departures.contains(&it));
+        if now.end < wanted.start || wanted.end < now.start || opens_a_gap || manifest.spec()["replicas"].is_null() {
             cx.refuse(Refuse::OrdinalsJump.at(&self.id, "spec.ordinals.start"));
         } else if self.is_partitioned() {
             cx.refuse(Refuse::PartitionForbidsRestart.at(&self.id, "spec.ordinals.start"));

@@ -143,6 +143,9 @@ pub(crate) struct Set {
     growing: BTreeSet<usize>,
 }
 
+/// Far more than a rule ever does to a set, a member or a claim.
+const MOST_ACTS_ON_A_PART: usize = 32;
+
 impl Set {
     /// The next acts of a rule, which can go side by side. None means that the rule is done.
     pub fn acts(&self, rule: Rule) -> Vec<Act> {
@@ -227,16 +230,16 @@ impl Set {
         }
     }
 
-    /// Runs a rule to its end on the set's own state, and hands over each batch of steps.
-    pub fn play(&mut self, rule: Rule, mut emit: impl FnMut(Vec<Step>)) {
-        loop {
+    /// Runs a rule to its end on the set's own state, and hands over each batch of steps. False if it goes in circles.
+    pub fn play(&mut self, rule: Rule, mut emit: impl FnMut(Vec<Step>)) -> bool {
+        let members = self.now.members.len() + self.wanted.members.len() + self.application.owed.departures.len();
+        let parts = 1 + members + self.members.len() + self.claims.len();
+        (0..parts * MOST_ACTS_ON_A_PART).any(|_| {
             let acts = self.acts(rule);
-            if acts.is_empty() {
-                return;
-            }
             emit(acts.iter().filter_map(|act| self.describe(*act)).collect());
-            acts.into_iter().for_each(|act| self.assume(act));
-        }
+            acts.iter().for_each(|act| self.assume(*act));
+            acts.is_empty()
+        })
     }
 
     fn assume(&mut self, act: Act) {

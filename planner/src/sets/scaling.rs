@@ -107,8 +107,19 @@ impl Set {
         if now.is_empty() || (self.is_wedged() && !matches!(self.goal, Goal::Remove)) {
             return None;
         }
-        let ends = [now.end - 1, now.start].into_iter().filter(|ordinal| !self.wanted.members.contains(ordinal));
+        let may_leave = |ordinal: &u32| !self.wanted.members.contains(ordinal) && self.bridge() != Some(*ordinal);
+        let ends = [now.end - 1, now.start].into_iter().filter(may_leave);
         ends.min_by_key(|ordinal| !self.application.owed.departures.contains(ordinal))
+    }
+
+    /// Where all ordinals move, the member that adjoins the new ones. Without it there would be a gap.
+    pub(super) fn bridge(&self) -> Option<u32> {
+        let (now, wanted) = (&self.now.members, &self.wanted.members);
+        match () {
+            () if now.len() < 2 || wanted.is_empty() => None,
+            () if now.end == wanted.start => Some(now.end - 1),
+            () => (now.start == wanted.end).then_some(now.start),
+        }
     }
 
     /// A member that is out and is to go anyway goes before any repair, as it counts against a PodDisruptionBudget.

@@ -198,6 +198,21 @@ fn a_later_sets_drain_is_finished_before_an_earlier_one_rolls() {
 }
 
 #[test]
+fn a_move_of_all_ordinals_keeps_the_member_that_the_new_ones_grow_from() {
+    for (from, to, bridge) in [(0, 3, "web-2"), (3, 0, "web-3")] {
+        let at = |start: u32| run_by("etcd", 3).with(SET, "/spec/ordinals/start", start);
+        let mut cluster = running(&at(from), bridge);
+        cluster.fail(bridge);
+        let steps = cluster.steps(&at(to).objects());
+        assert_eq!(steps.iter().find(|step| step.starts_with("scale")).unwrap(), "scale-up StatefulSet/web");
+    }
+    let mut cluster = running(&run_by("etcd", 4), "web-0");
+    run_until(&mut cluster, &run_by("etcd", 3), "hook Pod/web-3 (drain)");
+    let refusals = cluster.plan(&run_by("etcd", 3).with(SET, "/spec/ordinals/start", 4).objects()).refusals;
+    assert_eq!(Vec::from_iter(refusals.iter().map(|it| it.code)), ["ordinals-jump"]);
+}
+
+#[test]
 fn a_wait_for_health_says_why_a_member_is_out() {
     let sets = ["a", "b"].map(|name| json!({"name": name, "adapter": "redis-sentinel", "cluster": "c"}));
     let rules = policy(json!({"sets": sets, "budget": {"maxUnavailable": 2}}));
