@@ -164,7 +164,7 @@ impl Set {
         self.members.get(&ordinal).is_none_or(|member| !member.is_running())
     }
 
-    pub(super) fn is_departing(&self) -> bool {
+    fn is_departing(&self) -> bool {
         let mut departures = self.application.owed.departures.iter();
         departures.any(|ordinal| self.now.members.contains(ordinal) && !self.wanted.members.contains(ordinal))
     }

@@ -152,8 +152,7 @@ impl Set {
         };
         // Once begun, a join or a departure is seen through in the same place of the order.
         let Application { unjoined, owed, .. } = &self.application;
-        let is_incomplete = self.exists()
-            && (!unjoined.is_empty() || owed.rebalance || self.is_departing() || self.aftermath().is_some());
+        let is_incomplete = self.exists() && (!unjoined.is_empty() || owed.rebalance || !owed.departures.is_empty());
         // The set as it stands may be what keeps the controller from making a pod.
         let lacks_a_pod = self.exists() && self.members.len() - self.leaving.len() < self.now.members.len();
         !self.sick.is_empty()

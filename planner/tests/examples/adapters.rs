@@ -187,14 +187,17 @@ fn a_drained_member_does_not_hold_up_the_restarts_that_it_waits_for() {
 }
 
 #[test]
-fn a_later_sets_drain_is_finished_before_an_earlier_one_rolls() {
+fn a_later_sets_drain_is_finished_or_cancelled_before_an_earlier_one_rolls() {
     let sets = ["a", "b"].map(|name| json!({"name": name, "adapter": "opensearch", "cluster": "c"}));
     let order = json!([{"name": "StatefulSet/b", "after": ["StatefulSet/a"]}]);
     let example = Example(vec![set("a"), set("b"), policy(json!({"sets": sets, "objects": order}))]);
     let (mut cluster, smaller) = (running(&example, "a-0"), example.with("StatefulSet/b", REPLICAS, 2));
     run_until(&mut cluster, &smaller, "hook Pod/b-2 (drain)");
-    assert_eq!(cluster.apply(&smaller.with("StatefulSet/a", IMAGE, "app:2").objects()), ["a-2", "a-1", "a-0"]);
-    assert_eq!(cluster.all("Pod").len(), 5);
+    for (goal, pods) in [(smaller, 5), (example, 6)] {
+        let mut cluster = cluster.clone();
+        assert_eq!(cluster.apply(&goal.with("StatefulSet/a", IMAGE, "app:2").objects()), ["a-2", "a-1", "a-0"]);
+        assert_eq!(cluster.all("Pod").len(), pods);
+    }
 }
 
 #[test]
