@@ -5,14 +5,10 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::harness::controller::app;
-use crate::harness::{Running, Sandbox, eventually};
+use crate::harness::{Running, Sandbox, eventually, lab};
 use crate::manifests::*;
 
 const HOME: &str = "stsplan-test-controller";
-
-fn lab(arguments: &[&str]) {
-    Running::start(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/lab")).args(arguments), "").wait().exits(0);
-}
 
 fn leader(sandbox: &Sandbox) -> String {
     let lease = sandbox.api.call(

@@ -1,8 +1,6 @@
 //! This restarts the lab's API server, so nothing may run beside it.
 
-use std::process::Command;
-
-use crate::harness::{Sandbox, eventually};
+use crate::harness::{Sandbox, eventually, lab};
 use crate::manifests::{IMAGE, SIZE, With, set};
 
 #[test]
@@ -15,9 +13,7 @@ fn an_apply_outlasts_a_restart_of_the_api_server() {
     let changed = web.with(SIZE, "2Gi").with(IMAGE, "app:2");
     let mut apply = sandbox.start_apply(&[&changed]);
     eventually("the first pod is evicted", || apply.stderr().contains("evicted"));
-    let lab = concat!(env!("CARGO_MANIFEST_DIR"), "/lab/lab");
-    assert!(std::env::var_os("LAB_DIR").is_some(), "no lab was given; use tests/run");
-    assert!(Command::new(lab).arg("restart-api-server").status().unwrap().success());
+    lab(&["restart-api-server"]);
     assert!(!apply.has_ended(), "the restart came too late: {}", apply.stderr());
     apply.wait().exits(0);
 

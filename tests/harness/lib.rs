@@ -14,7 +14,7 @@ mod sandbox;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-pub use process::{Ran, Running};
+pub use process::{Ran, Running, lab};
 pub use proxy::{Call, Fate};
 pub use sandbox::Sandbox;
 

@@ -107,3 +107,9 @@ impl Ran {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON:\n{}", self.text()))
     }
 }
+
+/// Runs a command of the lab that the tests were given, which has to succeed.
+pub fn lab(arguments: &[&str]) -> Ran {
+    assert!(std::env::var_os("LAB_DIR").is_some(), "no lab was given; use tests/run");
+    Running::start(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/lab")).args(arguments), "").wait().exits(0)
+}

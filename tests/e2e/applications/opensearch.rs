@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{SET, addresses, apply, assert_in_order, http, start, while_writing};
-use crate::harness::Sandbox;
+use crate::harness::{Sandbox, lab};
 use crate::manifests::{Example, REPLICAS};
 
 /// With a transport address that is not loopback, OpenSearch demands more open files than the lab may have. So each
@@ -31,9 +31,7 @@ exec $home/bin/opensearch
 "#;
 
 fn example() -> Example {
-    let lab =
-        std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/lab")).arg("opensearch").output().unwrap();
-    let prefix = String::from_utf8(lab.stdout).unwrap();
+    let prefix = lab(&["opensearch"]).stdout;
     let mounts = [
         ("prefix", prefix.trim(), "/opt/opensearch"),
         ("usr", "/usr", "/usr"),
