@@ -58,7 +58,7 @@ impl<'a> ApplyOptions<'a> {
         Self { on_plan: Some(Box::new(on_plan)), ..self }
     }
 
-    /// Stops, between writes, once `signal` completes. To drop the apply's future is safe too, but leaves the Lease
+    /// Stops, between writes, once `signal` completes. A hook gets two seconds to end. To drop the apply's future is safe too, but leaves the Lease
     /// to expire.
     #[must_use]
     pub fn stop_on(self, signal: impl Future<Output = ()> + Send + 'a) -> Self {
@@ -99,6 +99,8 @@ impl Reporter<'_> {
     }
 }
 
+const HOOK_GRACE: Duration = Duration::from_secs(2);
+
 /// The two things that end an apply from outside.
 struct Limits<'a> {
     deadline: Instant,
@@ -114,6 +116,16 @@ impl Limits<'_> {
             () = sleep_until(self.deadline) => Err(Error::Timeout(Vec::new())),
             result = work => Ok(result),
         }
+    }
+
+    /// The same, but with a moment to end first: a hook that is cut off may leave a master's writes held.
+    async fn around_hook<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let mut work = std::pin::pin!(work);
+        let result = self.around(&mut work).await;
+        if result.is_err() {
+            let _ = tokio::time::timeout(HOOK_GRACE, work).await;
+        }
+        result
     }
 }
 
@@ -154,19 +166,23 @@ impl Run<'_> {
 /// Why a stretch of the loop ended without an error.
 enum Stretch {
     Converged,
-    /// There is something to write, or the Lease has lapsed.
+    /// There is something to write.
     NeedsLease,
 }
 
 impl<C: Cluster> Session<'_, C> {
-    /// Takes the application to its desired state, running no disruptive step that `approval` lacks.
+    /// Takes the application to its desired state, running no step that `approval` does not allow.
     pub async fn apply(&mut self, approval: &Approval, options: ApplyOptions<'_>) -> Result<(), Error> {
         let ApplyOptions { timeout, progress, on_plan, stop } = options;
         let deadline = Instant::now() + timeout.min(Duration::from_secs(u32::MAX.into()));
         let reporter = Reporter { progress, on_plan, waiting_for: Vec::new() };
         let limits = Limits { deadline, stop: stop.fuse() };
-        let mut run = Run { approval, limits, reporter, writer: Writer::default(), backoff: backoff() };
-        match self.run_under_lease(&mut run).await {
+        let holder = lease::new_holder();
+        let mut run = Run { approval, limits, reporter, writer: Writer::new(holder.clone()), backoff: backoff() };
+        match self.run_under_lease(&mut run, &holder).await {
+            Err(Error::Timeout(_)) if run.reporter.waiting_for.is_empty() && !self.probing.is_empty() => Err(
+                Error::Timeout(self.probing.iter().map(|name| format!("the members of {name} to answer")).collect()),
+            ),
             Err(Error::Timeout(_)) if run.reporter.waiting_for.is_empty() => {
                 Err(Error::Timeout(vec!["the API server".into()]))
             }
@@ -183,8 +199,11 @@ impl<C: Cluster> Session<'_, C> {
     }
 
     /// The Lease is taken only once there is something to write, so that an apply at rest writes nothing at all.
-    async fn run_under_lease(&mut self, run: &mut Run<'_>) -> Result<(), Error> {
-        let (cluster, id, holder) = (self.cluster, self.app().lease(), lease::new_holder());
+    async fn run_under_lease(&mut self, run: &mut Run<'_>, holder: &str) -> Result<(), Error> {
+        let (cluster, id) = (self.cluster, self.app().lease());
+        if self.planned.is_some() {
+            run.writer.trail.follow(self.observed.get(&self.app().record())).map_err(Error::Superseded)?;
+        }
         // Nothing is sent on the strength of the plan's observation, but it spares a look for whether there is work.
         let has_work = |pass: Pass| pass.has_writes() && !pass.founds_namespace && run.unapproved(&pass).is_none();
         let mut stretch = match self.planned.take().is_some_and(has_work) {
@@ -194,7 +213,7 @@ impl<C: Cluster> Session<'_, C> {
         while let Stretch::NeedsLease = stretch {
             let waiting =
                 |holder: &str| run.reporter.waiting(vec![format!("the Lease of {holder} to be renewed or to expire")]);
-            let mut lease = match run.limits.around(Lease::acquire(cluster, &id, &holder, waiting)).await? {
+            let mut lease = match run.limits.around(Lease::acquire(cluster, &id, holder, waiting)).await? {
                 Err(error) if error.is_transient() => {
                     run.retry_after(vec![error.to_string()]).await?;
                     continue;
@@ -203,11 +222,17 @@ impl<C: Cluster> Session<'_, C> {
             };
             let result = tokio::select! {
                 biased;
-                () = lease.keep() => continue,
-                result = self.converge(run, true) => result,
+                () = lease.keep() => None,
+                result = self.converge(run, true) => Some(result),
             };
-            lease.release().await;
-            stretch = result?;
+            stretch = match result {
+                Some(result) => {
+                    lease.release().await;
+                    result?
+                }
+                // Before it is taken again, see whether someone has used it meanwhile.
+                None => self.converge(run, false).await?,
+            };
         }
         Ok(())
     }
@@ -221,6 +246,9 @@ impl<C: Cluster> Session<'_, C> {
                 }
                 pass => pass?,
             };
+            if !pass.is_converged() {
+                run.writer.trail.follow(self.observed.get(&self.app().record())).map_err(Error::Superseded)?;
+            }
             run.reporter.planned(&|| self.last_plan());
             if let Some(step) = run.unapproved(&pass) {
                 return Err(Error::Unapproved { step: Box::new(step.clone()) });
@@ -230,7 +258,14 @@ impl<C: Cluster> Session<'_, C> {
                     return Ok(Stretch::NeedsLease);
                 }
                 let start = Instant::now();
-                let setbacks = run.writer.send(self, &pass, &mut run.reporter).await?;
+                let (mut setbacks, hooks) = run.writer.send(self, &pass, &mut run.reporter).await?;
+                for hook in hooks {
+                    let called = run.limits.around_hook(run.writer.call(self, hook, &mut run.reporter)).await;
+                    if called.is_err() && run.reporter.waiting_for.is_empty() {
+                        run.reporter.waiting_for.push(hook.step.to_string());
+                    }
+                    setbacks.extend(called?);
+                }
                 if !setbacks.is_empty() {
                     run.retry_from(start, setbacks).await?;
                     continue;

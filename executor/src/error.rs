@@ -24,7 +24,7 @@ pub enum Error {
     /// The planner refuses the change.
     #[error("refused:{}", bullets(.0.iter().map(|r| format!("{}: {}; {}", r.target, r.message, r.remedy))))]
     Refused(Vec<Refusal>),
-    /// The cluster has changed, so that a disruptive step is needed which the approved plan lacks.
+    /// The cluster has changed, so that a step is needed which the approved plan lacks.
     #[error("stopped before a step that was not approved: {step}: {}", step.reason)]
     #[non_exhaustive]
     Unapproved {
@@ -46,6 +46,9 @@ pub enum Error {
     /// Another executor, named here, is at work on the application.
     #[error("the application is being changed by {0}; wait for that to end, or stop it")]
     Held(String),
+    /// Another executor, named here, has changed the application while this one had no Lease.
+    #[error("stopped, as the application has been changed meanwhile by {0}")]
+    Superseded(String),
     /// A write keeps succeeding without taking effect.
     #[error("{0} keeps being undone; look for a controller or a webhook that sets the same fields")]
     NoProgress(String),

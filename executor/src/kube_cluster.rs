@@ -10,6 +10,7 @@ use http::header::{CONTENT_TYPE, DATE, USER_AGENT};
 use hyper::body::Bytes;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
+use kube::client::AuthError;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use stsplan_planner::{ApiError, FIELD_MANAGER, Kinds, Object, ObjectRef, Query, Request, Verb};
@@ -293,8 +294,23 @@ fn unanswered(error: &kube::Error) -> ApiError {
     let mut cause: &dyn std::error::Error = error;
     while let Some(inner) = cause.source() {
         cause = inner;
+        if let Some(failure) = cause.downcast_ref().and_then(credential_failure) {
+            return ApiError::new(
+                0,
+                format!("the kubeconfig's credential plugin {failure}; run it by hand to see more"),
+            );
+        }
     }
-    // A credential plugin's error goes on to quote its output.
     let first_line = cause.to_string().lines().next().unwrap_or_default().to_owned();
     ApiError::new(0, format!("no answer from the API server: {first_line}"))
+}
+
+/// kube's own words for these quote the plugin's arguments, environment and output, and so its token.
+fn credential_failure(error: &AuthError) -> Option<String> {
+    match error {
+        AuthError::AuthExecRun { out, .. } => Some(format!("has failed with {}", out.status)),
+        AuthError::AuthExec(_) => Some("has failed".into()),
+        AuthError::AuthExecParse(_) | AuthError::ParseTokenKey(_) => Some("has printed no credential".into()),
+        _ => None,
+    }
 }

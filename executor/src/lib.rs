@@ -35,6 +35,7 @@ mod kube_cluster;
 mod lease;
 mod session;
 pub mod testing;
+mod trail;
 mod writer;
 
 pub use apply::{ApplyOptions, Progress};

@@ -36,6 +36,8 @@ pub struct Session<'a, C> {
     pub(crate) versions: Vec<(Query, String)>,
     /// What the last plan's observation allowed, or the one that an apply ended on.
     pub(crate) planned: Option<Pass>,
+    /// The clusters whose adapters have yet to answer.
+    pub(crate) probing: Vec<String>,
 }
 
 impl<'a, C: Cluster> Session<'a, C> {
@@ -52,7 +54,7 @@ impl<'a, C: Cluster> Session<'a, C> {
         let served: Vec<_> = stream::iter(api_versions).map(discover).buffered(CONCURRENCY).try_collect().await?;
         served.into_iter().for_each(|(api_version, kinds)| observed.set_kinds(&api_version, kinds));
         for (query, listing) in lists(cluster, manifests.queries(placement, &observed)?).await? {
-            observed.answer(query, listing.objects);
+            observed.answer(query, listing.unwrap_or_default().objects);
         }
         let desired = Desired::new(manifests, placement, &observed)?;
         Ok(Self { observed, ..Self::new(cluster, desired) })
@@ -60,7 +62,8 @@ impl<'a, C: Cluster> Session<'a, C> {
 
     /// For a state that needs no manifests, such as [`Desired::destroyed`].
     pub fn new(cluster: &'a C, desired: Desired) -> Self {
-        Self { cluster, desired, observed: Observed::default(), adapter: None, versions: Vec::new(), planned: None }
+        let (observed, versions, probing) = Default::default();
+        Self { cluster, desired, observed, adapter: None, versions, planned: None, probing }
     }
 
     /// For a gated roll of every pod of the application's sets.
@@ -127,7 +130,7 @@ impl<'a, C: Cluster> Session<'a, C> {
             ObjectRef::new("v1", "ConfigMap", &home, "kube-root-ca.crt"),
         ];
         let found = lists(self.cluster, marks.iter().map(|id| Query::one(id).optional())).await?;
-        let marks = found.iter().map(|(_, listing)| listing.objects.first().map_or("", |object| object.uid()));
+        let marks = found.iter().filter_map(|(_, listing)| Some(listing.as_ref()?.objects.first()?.uid()));
         let id = Vec::from_iter(marks.filter(|uid| !uid.is_empty())).join(",");
         if !id.is_empty() {
             self.observed.set_cluster(id);
@@ -170,7 +173,9 @@ impl<'a, C: Cluster> Session<'a, C> {
     }
 
     async fn probe(&mut self, probes: &[Arc<Probe>]) {
+        self.probing = probes.iter().map(|probe| probe.cluster.clone()).collect();
         let answers = join_all(probes.iter().map(|probe| adapters::facts(self.cluster, self.adapter, probe))).await;
+        self.probing.clear();
         probes.iter().zip(answers).for_each(|(probe, facts)| self.observed.answer_probe(probe, facts));
     }
 
@@ -188,6 +193,10 @@ impl<'a, C: Cluster> Session<'a, C> {
         let verdicts = stream::iter(dry_runs).map(rehearse).buffer_unordered(CONCURRENCY).collect::<Vec<_>>();
         let (listings, verdicts) = tokio::join!(lists(cluster, queries), verdicts);
         for (query, listing) in listings? {
+            let Some(listing) = listing else {
+                self.observed.forbid(query);
+                continue;
+            };
             self.versions.push((query.clone(), listing.version));
             self.observed.answer(query, listing.objects);
         }
@@ -237,14 +246,15 @@ impl<'a, C: Cluster> Session<'a, C> {
     }
 }
 
+/// `None` for an optional list that is forbidden.
 async fn lists(
     cluster: &impl Cluster,
     queries: impl IntoIterator<Item = Query>,
-) -> Result<Vec<(Query, Listing)>, Error> {
+) -> Result<Vec<(Query, Option<Listing>)>, Error> {
     let list = |query: Query| async move {
         match patiently(|| cluster.list(&query)).await {
-            Ok(listing) => Ok((query, listing)),
-            Err(error) if error.code == 403 && query.optional => Ok((query, Listing::default())),
+            Ok(listing) => Ok((query, Some(listing))),
+            Err(error) if error.code == 403 && query.optional => Ok((query, None)),
             Err(source) => {
                 let objects = query
                     .name

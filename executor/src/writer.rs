@@ -12,12 +12,13 @@ use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::events;
 use crate::session::{CONCURRENCY, Session};
+use crate::trail::Trail;
 
 /// How often one write may succeed in one apply before it counts as a fight with someone else.
 const MOST_REPEATS: u32 = 10;
 
-#[derive(Default)]
 pub(crate) struct Writer {
+    pub trail: Trail,
     successes: HashMap<String, u32>,
     /// The last failure of each write, so that trying it again makes no second Event.
     failures: HashMap<String, ApiError>,
@@ -26,13 +27,19 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    /// Returns the setbacks that observing again may clear. One operation's failure does not stop the others.
-    pub async fn send<C: Cluster>(
+    pub fn new(holder: String) -> Self {
+        Self { trail: Trail::new(holder), successes: HashMap::new(), failures: HashMap::new(), last_hook: None }
+    }
+
+    /// Returns the setbacks that observing again may clear, and the hooks that may now be [called](Self::call).
+    ///
+    /// One operation's failure does not stop the others.
+    pub async fn send<'a, C: Cluster>(
         &mut self,
-        session: &mut Session<'_, C>,
-        pass: &Pass,
+        session: &Session<'_, C>,
+        pass: &'a Pass,
         reporter: &mut Reporter<'_>,
-    ) -> Result<Vec<String>, Error> {
+    ) -> Result<(Vec<String>, Vec<&'a Operation>), Error> {
         let cluster = session.cluster;
         let scrubber = std::sync::OnceLock::new();
         let scrub = |error: &ApiError| {
@@ -44,9 +51,10 @@ impl Writer {
             if can_pass { &mut setbacks } else { &mut fatal }.push(format!("{what}: {}", scrub(error)));
         };
         let swap = match &pass.record {
-            Some(record) => {
-                cluster.send(record).await.map_err(|error| note(&format!("write {}", record.target), &error))
-            }
+            Some(record) => cluster
+                .send(&self.trail.sign(record))
+                .await
+                .map_err(|error| note(&format!("write {}", record.target), &error)),
             None => Ok(Value::Null),
         };
 
@@ -71,18 +79,15 @@ impl Writer {
             undone = undone.or((*successes > MOST_REPEATS).then(|| operation.step.to_string()));
         }
         drop(results);
-        for operation in hooks {
-            setbacks.extend(self.call(session, operation, reporter).await);
-        }
         match undone {
             _ if !fatal.is_empty() => Err(Error::Write(fatal)),
             Some(step) => Err(Error::NoProgress(step)),
-            None => Ok(setbacks),
+            None => Ok((setbacks, hooks)),
         }
     }
 
     /// A hook is run until the application's own answers end it, so no failure is final. Returns why it is not done.
-    async fn call<C: Cluster>(
+    pub async fn call<C: Cluster>(
         &mut self,
         session: &mut Session<'_, C>,
         operation: &Operation,

@@ -92,6 +92,11 @@ fn folders_and_standard_input_are_read_as_kubectl_reads_them() {
     let expected = run("plan -f v2.yaml --state state.json").1;
     assert_eq!([plan("-R -f app"), plan("-f app -f app/inner"), plan("-f -")], [&*expected; 3]);
     assert!(plan("-f app").starts_with("web: no changes\n"));
+    assert!(plan("-f app").contains("the folder app/inner has manifests, and is not read without -R"));
+    let forgotten = plan("-f app --app web");
+    assert!(forgotten.contains("3 members leave, 1 object is deleted (StatefulSet/web), no data"), "{forgotten}");
+    assert!(forgotten.contains("check for a missing -f or -R"), "{forgotten}");
+    assert!(plan("-f app --app web --no-prune").starts_with("web: no changes\n"));
 
     fs::write(folder.path().join("app/inner/b.yaml"), "").unwrap();
     let line = "plan --state state -R -f app";

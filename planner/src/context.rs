@@ -10,6 +10,7 @@ use crate::json::digest;
 use crate::kinds::is_built_in;
 use crate::notice::{Notice, Refusal, Refuse};
 use crate::object::{NAMESPACE, Object, ObjectRef, content};
+use crate::objects::cascade::Cascades;
 use crate::observed::{DryRun, Observed};
 use crate::record::Record;
 use crate::request::{ApiError, Query, Request};
@@ -34,6 +35,10 @@ pub(crate) struct Context<'a> {
     pub changing_configuration: BTreeSet<ObjectRef>,
     /// CRDs that are not yet served as their manifests say.
     pub pending_definitions: BTreeSet<ObjectRef>,
+    /// Something that decides which pods are admitted, such as a quota, is about to change.
+    pub changes_admission: bool,
+    /// What goes with each object, for the objects of each namespace.
+    pub cascades: BTreeMap<String, Cascades<'a>>,
     /// Only a plan shows diffs, so a pass of the loop is spared them.
     pub wants_diffs: bool,
     scrubber: OnceCell<Scrubber>,
@@ -43,7 +48,9 @@ pub(crate) enum Verdict<'a> {
     /// With the object as it would be stored, if the server sent it.
     Accepted(Option<&'a Object>),
     Rejected(&'a ApiError),
-    /// Not asked yet, or it can't be told before earlier steps have run.
+    /// The dry run has failed, in a way that says nothing of the write. Nothing may be taken down for it.
+    Failed(&'a ApiError),
+    /// Not asked yet, or it can't be asked before earlier steps have run.
     Unknown,
 }
 
@@ -63,6 +70,8 @@ impl<'a> Context<'a> {
             probes: Vec::new(),
             changing_configuration: BTreeSet::new(),
             pending_definitions: BTreeSet::new(),
+            changes_admission: false,
+            cascades: BTreeMap::new(),
             wants_diffs: false,
             scrubber: OnceCell::new(),
         }
@@ -77,11 +86,13 @@ impl<'a> Context<'a> {
     }
 
     pub fn reject(&mut self, target: &ObjectRef, error: &ApiError) {
-        let error = ApiError {
-            message: Vec::from_iter(self.scrub(&error.message).split_whitespace()).join(" "),
-            ..error.clone()
-        };
+        let error = ApiError { message: self.quote(error), ..error.clone() };
         self.refuse(Refuse::Rejected(&error).at(target, &*error.field));
+    }
+
+    /// The server's words, on one line and with no secret value.
+    pub fn quote(&self, error: &ApiError) -> String {
+        Vec::from_iter(self.scrub(&error.message).split_whitespace()).join(" ")
     }
 
     pub fn scrub(&self, text: &str) -> String {
@@ -124,7 +135,7 @@ impl<'a> Context<'a> {
             Some(Ok(result)) => return Verdict::Accepted(result.as_ref()),
             Some(Err(error)) if error.code == 409 && request.is_create() => return Verdict::Accepted(None),
             Some(Err(error)) if !self.may_pass_later(&request.target, error) => return Verdict::Rejected(error),
-            Some(Err(_)) => {}
+            Some(Err(error)) => return Verdict::Failed(error),
         }
         Verdict::Unknown
     }
@@ -139,7 +150,7 @@ impl<'a> Context<'a> {
         match self.dry_run_once(key, request) {
             Verdict::Accepted(_) => return true,
             Verdict::Rejected(error) => self.reject(&target, error),
-            Verdict::Unknown => {}
+            Verdict::Failed(_) | Verdict::Unknown => {}
         }
         false
     }
@@ -158,11 +169,8 @@ impl<'a> Context<'a> {
     fn may_pass_later(&self, target: &ObjectRef, error: &ApiError) -> bool {
         // Such as a binding to a role, or a pod of an account, that an earlier step makes.
         let names = |id: &ObjectRef| id != target && error.message.contains(&id.name) && self.is_yet_to_come(id);
-        let lacks_something = ["not found", "was found"].iter().any(|words| error.message.contains(words));
         let is_outdated = error.is_conflict() && !error.message.starts_with("namespaces ");
-        (error.is_transient() && !error.is_budget_refusal())
-            || is_outdated
-            || (lacks_something && self.desired.objects.keys().any(names))
+        error.is_outage() || is_outdated || (error.lacks_something() && self.desired.objects.keys().any(names))
     }
 
     pub fn take_dry_runs(&mut self) -> Vec<DryRun> {
@@ -170,7 +178,7 @@ impl<'a> Context<'a> {
     }
 }
 
-fn key_of(request: &Request, basis: Option<&Object>) -> String {
+pub(crate) fn key_of(request: &Request, basis: Option<&Object>) -> String {
     let request = request.clone().rehearsed();
     digest(&(format!("{:?}", request.verb), request.target, request.body, basis.map(|object| content(object.json()))))
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use crate::context::Context;
 use crate::desired::{Aim, Desired};
+use crate::digest::Digest;
 use crate::facts::Probe;
 use crate::needs;
 use crate::notice::{Notice, Refusal, Refuse, Warn};
 use crate::object::{NAMESPACE, Object, ObjectRef};
 use crate::observed::{DryRun, Observed};
-use crate::plan::{Action, FORMAT_VERSION, Plan};
-use crate::record::Record;
+use crate::plan::{Action, FORMAT_VERSION, Plan, Step};
+use crate::record::{Record, Unreadable};
 use crate::request::{Query, Request};
 use crate::schedule::Schedule;
 use crate::survey::{recovery, survey};
@@ -85,10 +86,11 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
     forecast(cx, schedule, frontier.waits.into_iter().chain(frontier.failures).collect(), desired.approval_digest())
 }
 
-fn forecast(mut cx: Context<'_>, schedule: Schedule, mut waiting_on: BTreeSet<Notice>, digest: String) -> Plan {
+fn forecast(mut cx: Context<'_>, schedule: Schedule, mut waiting_on: BTreeSet<Notice>, digest: Digest) -> Plan {
     let (desired, observed) = (cx.desired, cx.observed);
     let obstacles = schedule.obstacles();
-    let steps = schedule.forecast().map_err(|set| cx.refuse(Refuse::Endless.at(&set, ""))).unwrap_or_default();
+    let mut steps = schedule.forecast().map_err(|set| cx.refuse(Refuse::Endless.at(&set, ""))).unwrap_or_default();
+    name_uids(&mut steps, &cx);
     if steps.iter().any(|step| matches!(step.action, Action::Bounce | Action::ScaleDown)) {
         let is_told =
             |notice: &Notice| waiting_on.iter().any(|it| (it.code, &it.target) == (notice.code, &notice.target));
@@ -103,7 +105,8 @@ fn forecast(mut cx: Context<'_>, schedule: Schedule, mut waiting_on: BTreeSet<No
         app: desired.app.name().into(),
         namespace: desired.app.namespace().into(),
         cluster: observed.cluster.clone(),
-        digest,
+        digest: digest.shown(&desired.app, observed.get(&desired.app.record()).map(Object::uid)),
+        manifests: digest,
         max_unavailable: desired.policy.max_unavailable(),
         steps,
         waiting_on: scrubbed(waiting_on, &cx),
@@ -132,7 +135,8 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
         // Last, as a probe may need any of the lists, and facts go stale soonest.
         return Next::Ask { dry_runs: Vec::new(), queries: Vec::new(), probes: cx.probes };
     }
-    let frontier = schedule.frontier(&mut cx.record);
+    let mut frontier = schedule.frontier(&mut cx.record);
+    name_uids(frontier.operations.iter_mut().map(|operation| &mut operation.step), &cx);
     let mut pass = Pass {
         operations: frontier.operations,
         waiting_on: scrubbed(frontier.waits, &cx),
@@ -161,7 +165,7 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
 fn prepare<'a>(
     desired: &'a Desired,
     observed: &'a Observed,
-    stored: Result<Option<Record>, String>,
+    stored: Result<Option<Record>, Unreadable>,
     wants_diffs: bool,
 ) -> (Context<'a>, Schedule) {
     let stored = match stored {
@@ -193,6 +197,26 @@ fn prepare<'a>(
         fallback.probes = cx.probes;
     }
     (fallback, schedule)
+}
+
+/// Ties each step to the very objects that it is about. One that an earlier step makes has no UID yet.
+fn name_uids<'a>(steps: impl IntoIterator<Item = &'a mut Step>, cx: &Context<'_>) {
+    let uid = |object: &Object| Some(object.uid().to_owned()).filter(|uid| !uid.is_empty());
+    let mut replaced = BTreeSet::new();
+    for step in steps.into_iter().filter(|step| step.action != Action::Hook) {
+        // A recreate goes by the old object until it has ended.
+        let previous = cx.previous.as_ref().filter(|old| step.action == Action::Recreate && *old.id() == step.target);
+        let target = previous.or(cx.observed.get(&step.target));
+        if step.action != Action::Create && !replaced.contains(&step.target) {
+            step.uid = target.and_then(uid);
+        }
+        let claims = step.deleted_claims().filter(|id| !replaced.contains(id));
+        step.claim_uids = claims.filter_map(|id| Some((id.name.clone(), uid(cx.observed.get(&id)?)?))).collect();
+        if matches!(step.action, Action::Create | Action::Recreate) {
+            replaced.insert(step.target.clone());
+        }
+        replaced.extend(step.deleted_claims());
+    }
 }
 
 /// A pod's or a Job's status can quote its environment.

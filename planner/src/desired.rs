@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::app::{APP_LABEL, App};
-use crate::json::{Json, digest};
+use crate::digest::Digest;
+use crate::json::Json;
 use crate::kinds::{is_built_in, is_cluster_scoped};
 use crate::manifest::syntax::Origin;
 use crate::manifest::{Flaw, InputError, Manifests};
@@ -15,7 +16,7 @@ use crate::objects::jobs::keep_long_enough;
 use crate::observed::Observed;
 use crate::policy::completion::Terms;
 use crate::policy::{Policy, StatefulApp, Waiver};
-use crate::record::Record;
+use crate::record::{Record, Unreadable};
 use crate::request::Query;
 
 /// What the command line says about where manifests go.
@@ -28,12 +29,14 @@ pub struct Placement {
     pub namespace: String,
     /// Whether an object that names another namespace is an error, as with kubectl's `-n`.
     pub enforce_namespace: bool,
+    /// Whether objects that the manifests no longer have are deleted. They are by default, if the application is named.
+    pub prune: bool,
 }
 
 impl Placement {
     /// Objects that name no namespace go into this one.
     pub fn new(namespace: impl Into<String>) -> Self {
-        Self { app: None, namespace: namespace.into(), enforce_namespace: false }
+        Self { app: None, namespace: namespace.into(), enforce_namespace: false, prune: true }
     }
 
     /// Names the application.
@@ -73,8 +76,9 @@ pub struct Desired {
     pub(crate) objects: BTreeMap<ObjectRef, Object>,
     /// Hooks that never run here, each with its kind of hook.
     pub(crate) skipped: BTreeMap<ObjectRef, String>,
+    pub(crate) skipped_folders: Vec<String>,
     pub(crate) default_namespace: String,
-    pub(crate) digest: String,
+    pub(crate) digest: Digest,
     /// The StatefulApp's policy. Without one, the record's holds.
     pub(crate) document: Option<Policy>,
     /// The policy in force. Until [`Desired::completed`], it has only the waivers of this run.
@@ -116,9 +120,10 @@ impl Desired {
         }
         let document = manifests.app.as_ref().map(|(app, _)| app.policy.clone());
         let policy = document.as_ref().filter(|policy| **policy != Policy::default()).map(Policy::to_json);
-        let digest = digest(&Vec::from_iter(objects.values().map(Object::json).chain(&policy)));
-        let bare = Self::without_manifests(app, Aim::Converge { prune: named.is_some() });
-        Ok(Self { objects, skipped, default_namespace: placement.namespace.clone(), digest, document, ..bare })
+        let digest = Digest::of(Vec::from_iter(objects.values().map(Object::json).chain(&policy)));
+        let bare = Self::without_manifests(app, Aim::Converge { prune: named.is_some() && placement.prune });
+        let (skipped_folders, default_namespace) = (manifests.skipped_folders.clone(), placement.namespace.clone());
+        Ok(Self { objects, skipped, skipped_folders, default_namespace, digest, document, ..bare })
     }
 
     /// Sets a rule aside for this run. A saved plan fits only the same waivers.
@@ -135,8 +140,7 @@ impl Desired {
         Self { instance: Some(uid.into()), ..self }
     }
 
-    /// The error says why the ConfigMap in the record's place can't be used.
-    pub(crate) fn record(&self, observed: &Observed) -> Result<Option<Record>, String> {
+    pub(crate) fn record(&self, observed: &Observed) -> Result<Option<Record>, Unreadable> {
         let own = |record: Record| match self.is_instance_of(&record) {
             true => record,
             // A set that is half replaced has to be put back, whoever started that.
@@ -144,6 +148,7 @@ impl Desired {
                 serial: record.serial,
                 instance: record.instance,
                 recreating: record.recreating,
+                later_fields: record.later_fields,
                 ..Record::default()
             },
         };
@@ -155,8 +160,8 @@ impl Desired {
     }
 
     /// The digest that an approval goes by.
-    pub(crate) fn approval_digest(&self) -> String {
-        if self.policy.waive.is_empty() { self.digest.clone() } else { digest(&(&self.digest, &self.policy.waive)) }
+    pub(crate) fn approval_digest(&self) -> Digest {
+        if self.policy.waive.is_empty() { self.digest.clone() } else { self.digest.and(&self.policy.waive) }
     }
 
     /// The application as it is. Its plan holds only what an interrupted run left owed.
@@ -207,7 +212,8 @@ impl Desired {
             aim,
             objects: BTreeMap::new(),
             skipped: BTreeMap::new(),
-            digest: digest(&()),
+            skipped_folders: Vec::new(),
+            digest: Digest::default(),
             document: None,
             policy: Arc::default(),
             terms: None,

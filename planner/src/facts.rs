@@ -36,6 +36,9 @@ pub struct Peer {
     pub is_staying: bool,
     /// Whether it still has to be restarted.
     pub is_outdated: bool,
+    /// The container that runs the application. A pod's first may be a proxy that a webhook has put there.
+    #[doc(hidden)]
+    pub container: Option<String>,
 }
 
 /// The names of a member.
@@ -69,7 +72,13 @@ impl Address {
     pub fn answers_to(&self, text: &str) -> bool {
         let host = text.split_once("://").map_or(text, |(_, rest)| rest).trim_end_matches('/');
         let bare = host.rsplit_once(':').map_or(host, |(bare, _port)| bare).trim_matches(['[', ']']);
-        bare.split('.').next() == Some(&self.name) || [host, bare].map(Some).contains(&self.ip.as_deref())
+        let is_named = match Vec::from_iter(bare.split('.'))[..] {
+            // A pod of the same name in another namespace is another cluster's.
+            [name, _, namespace, "svc", ..] => name == self.name && self.host.split('.').nth(2) == Some(namespace),
+            [name, ..] => name == self.name,
+            [] => false,
+        };
+        is_named || [host, bare].map(Some).contains(&self.ip.as_deref())
     }
 }
 
@@ -82,17 +91,24 @@ pub struct Facts {
     pub trouble: Option<String>,
     /// Its members are running, but have never been made a cluster.
     pub is_unformed: bool,
-    /// By the name of each member's pod. One that is left out counts as not ready.
+    /// By the name of each member's pod. Nothing is known of one that is left out.
     pub members: BTreeMap<String, MemberFacts>,
 }
 
 /// What an application says of one member.
+///
+/// Start from [`ready`](Self::ready), [`not_ready`](Self::not_ready) or [`unknown`](Self::unknown). The default is
+/// `ready`, unless the adapter's last request to that pod got no answer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct MemberFacts {
-    /// Why it is not ready, if it is not.
+    /// Why it does not count as ready, if it does not.
     pub trouble: Option<String>,
+    /// The trouble is the word of the member or of its cluster. Any other trouble counts as no answer.
+    #[doc(hidden)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_confirmed: bool,
     /// It goes last, and hands over first.
     pub is_leader: bool,
     /// Where every member hands over: this one has.
@@ -103,6 +119,28 @@ pub struct MemberFacts {
     pub is_unjoined: bool,
     /// It is known to hold nothing that the cluster needs.
     pub is_drained: bool,
+}
+
+impl MemberFacts {
+    /// The member has answered that it is ready.
+    pub fn ready() -> Self {
+        Self::default()
+    }
+
+    /// The member, or its cluster, has answered that it is not ready. If it is outdated, it is restarted first.
+    pub fn not_ready(why: impl Into<String>) -> Self {
+        Self { trouble: Some(why.into()), is_confirmed: true, ..Self::default() }
+    }
+
+    /// There was no answer. The member may be serving, so nothing is taken down while it runs.
+    pub fn unknown(why: impl Into<String>) -> Self {
+        Self { trouble: Some(why.into()), ..Self::default() }
+    }
+
+    /// Why nothing is known of the member, if nothing is.
+    pub(crate) fn silence(&self) -> Option<&String> {
+        self.trouble.as_ref().filter(|_| !self.is_confirmed)
+    }
 }
 
 /// Something that an application is asked to do. Each is safe to repeat.

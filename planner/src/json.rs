@@ -86,6 +86,11 @@ pub(crate) fn digest(value: &impl Serialize) -> String {
     hex(&Sha256::digest(serde_json::to_vec(value).unwrap_or_default()))
 }
 
+/// Enough to tell two states apart, where nobody gains by forging one.
+pub(crate) fn short_digest(value: &impl Serialize) -> String {
+    digest(value)[..16].into()
+}
+
 pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

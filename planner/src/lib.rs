@@ -23,6 +23,7 @@ mod compare;
 mod context;
 mod decide;
 mod desired;
+mod digest;
 mod facts;
 mod json;
 mod kinds;

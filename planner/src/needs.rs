@@ -69,6 +69,19 @@ pub(crate) fn of_all_sets(namespace: &str) -> [Query; 2] {
     [Query::of(POD, namespace).labelled(POD_NAME_LABEL), Query::of(CLAIM, namespace)]
 }
 
+/// The pods that a set may adopt, and that no StatefulSet has made.
+pub(crate) fn pods_of_no_set(set: &Object, record: Option<&Record>) -> Query {
+    let members = record.into_iter().flat_map(|record| record.inventory.range(ObjectRef::of(SET, "", "")..));
+    let is_small = members.take_while(|id| id.is(SET)).nth(MOST_LISTS / 2).is_none();
+    let labels = if is_small { match_labels(set) } else { String::new() };
+    Query::of(POD, &set.id().namespace).labelled(format!("{labels},!{POD_NAME_LABEL}").trim_start_matches(','))
+}
+
+fn match_labels(set: &Object) -> String {
+    let labels = set.spec()["selector"]["matchLabels"].entries();
+    Vec::from_iter(labels.map(|(key, value)| format!("{key}={}", value.text()))).join(",")
+}
+
 /// The pods and claims of these sets alone, if their selectors are sure to find every member's.
 ///
 /// That is enough only while a set stays and keeps its members. Otherwise its survey asks for [`of_all_sets`].
@@ -79,9 +92,7 @@ fn of_these_sets(ids: &[&ObjectRef], desired: &Desired, record: &Record, observe
     let mut lists = Vec::new();
     for id in ids {
         let set = observed.get(id).filter(|set| !set.is_terminating())?;
-        let selector = &set.spec()["selector"];
-        let labels = selector["matchLabels"].entries().map(|(key, value)| format!("{key}={}", value.text()));
-        let labels = Vec::from_iter(labels).join(",");
+        let (selector, labels) = (&set.spec()["selector"], match_labels(set));
         if labels.is_empty() || desired.objects.get(id).is_some_and(|wanted| wanted.spec()["selector"] != *selector) {
             return None;
         }

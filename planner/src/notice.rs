@@ -2,9 +2,12 @@
 
 use serde::Serialize;
 
+use crate::facts::Hook;
 use crate::object::ObjectRef;
+use crate::objects::cascade::Loss;
 use crate::policy::{Quorum, Waiver};
 use crate::quantity::Quantity;
+use crate::record::Unreadable;
 use crate::request::ApiError;
 
 /// A change that can't be made safely.
@@ -66,7 +69,9 @@ pub(crate) enum Refuse<'a> {
     ClaimSetting { what: &'a str, from: String, to: String },
     ImmutableData,
     ForeignSecretData,
-    OwnsClaim(&'a ObjectRef),
+    Cascade(Loss),
+    PodNotAdmitted { cause: String, lacks_the_right: bool },
+    Namesake { member: String },
     Rejected(&'a ApiError),
     OtherApp(String),
     OtherController { kind: &'a str, name: &'a str },
@@ -79,10 +84,11 @@ pub(crate) enum Refuse<'a> {
     PartitionForbidsRestart,
     ForeignPartition { manager: &'a str },
     ReservedName,
-    BadRecord(String),
+    BadRecord(Unreadable),
     QuorumSize { quorum: &'a Quorum, from: u32, to: u32 },
     ScaleDownLocked,
     ClaimRetired { is_in_use: bool },
+    ClaimUnvetted,
     Expelled,
     PreservedData,
     Endless,
@@ -122,10 +128,30 @@ impl Refuse<'_> {
                 "the Secret has to be replaced, which would lose keys that others wrote".into(),
                 "put those keys in the manifest, or give the Secret a new name".into(),
             ),
-            Self::OwnsClaim(claim) => (
+            Self::Cascade(Loss::Certain(claim)) => (
                 "immutable-field",
                 format!("the object has to be replaced, which would delete {claim}, as it owns that"),
                 "remove the claim's owner reference first".into(),
+            ),
+            Self::Cascade(Loss::Possible(read)) => (
+                "forbidden",
+                format!("the object has to be deleted, and a claim may go with it: the right to {read} is missing"),
+                "grant that right, or waive owners-known".into(),
+            ),
+            Self::PodNotAdmitted { cause, lacks_the_right: true } => (
+                "forbidden",
+                format!("there is no telling whether its pods would come back: {cause}"),
+                "grant the right to create pods, which is used only for dry runs, or waive pod-admitted".into(),
+            ),
+            Self::PodNotAdmitted { cause, lacks_the_right: false } => (
+                "pod-not-admitted",
+                format!("its pods would not come back, as the server rejects them: {cause}"),
+                "correct the template or what rejects it; if its controller's pods would pass, waive pod-admitted".into(),
+            ),
+            Self::Namesake { member } => (
+                "stray-pod",
+                format!("the StatefulSet's controller takes this pod for {member}, which it would then never make"),
+                "delete the pod, or change its labels".into(),
             ),
             Self::Rejected(error) => {
                 let (code, remedy) = match error.code {
@@ -196,7 +222,12 @@ impl Refuse<'_> {
             Self::ReservedName => {
                 ("reserved-name", "stsplan keeps its own state under this name".into(), "rename the object".into())
             }
-            Self::BadRecord(cause) => (
+            Self::BadRecord(Unreadable::Newer { place, name }) => (
+                "newer-record",
+                format!("a later stsplan wrote the application's record, and this one does not know {name:?} at {place}"),
+                "use that stsplan, or a later one".into(),
+            ),
+            Self::BadRecord(Unreadable::Damaged(cause)) => (
                 "unreadable-record",
                 format!("the application's record can't be read: {cause}"),
                 "use the stsplan that wrote it, or delete it and lose what it knew, such as what to prune".into(),
@@ -225,6 +256,12 @@ impl Refuse<'_> {
                 "claim-retired",
                 "someone has started a member on the data of one that was removed".into(),
                 "scale that member away, or remove the annotation stsplan.dev/retired if the data is good".into(),
+            ),
+            Self::ClaimUnvetted => (
+                "claim-retired",
+                "a new member would start on the old data of one that has left, and its adapter has no way to check that"
+                    .into(),
+                "delete the claim, or set claims.whenScaled: Retain if the application copes with such a member".into(),
             ),
             Self::Expelled => (
                 "member-expelled",
@@ -269,6 +306,9 @@ pub(crate) enum Wait {
     MemberNotReady(String),
     Unhealthy(String),
     HealthUnknown(String),
+    NoLeader,
+    SuccessorUnchecked(String),
+    PodUnchecked(String),
     NoMajority { quorum: String, available: u32, size: u32 },
     Paused,
 }
@@ -286,7 +326,8 @@ impl Wait {
                 | Self::HealthUnknown(_)
         );
         let rule = match self {
-            Self::MemberNotReady(_) => Some(Waiver::MemberReady.name()),
+            Self::MemberNotReady(_) | Self::HealthUnknown(_) => Some(Waiver::MemberReady.name()),
+            Self::PodUnchecked(_) => Some(Waiver::PodAdmitted.name()),
             _ => None,
         };
         let with =
@@ -327,6 +368,11 @@ impl Wait {
             }
             Self::Unhealthy(reason) => ("cluster-unhealthy", with("the application is not healthy", reason)),
             Self::HealthUnknown(reason) => ("health-unknown", with("the application's health is not known", reason)),
+            Self::SuccessorUnchecked(cause) => {
+                ("dry-run-failed", with("not deleted until the server has checked the object that replaces it", cause))
+            }
+            Self::PodUnchecked(cause) => ("dry-run-failed", with("the server has not admitted its next pod", cause)),
+            Self::NoLeader => ("no-leader", "no member leads, so there is no telling which has to hand over".into()),
             Self::NoMajority { quorum, available, size } => {
                 ("no-majority", format!("without it, quorum {quorum:?} would have {available} of {size} members ready"))
             }
@@ -345,7 +391,13 @@ pub(crate) enum Warn<'a> {
     CanaryUnpinned,
     StaleConfiguration { users: String },
     Kept(&'a str),
+    Cascade(Loss),
     NotPruned,
+    MostIsPruned { pruned: usize, of: usize },
+    FolderSkipped(&'a str),
+    ClaimReused,
+    HookOwed { hook: Hook, is_missing: bool },
+    LeftDrained,
     HookSkipped(&'a str),
     BudgetSpent { error: &'a ApiError, is_ready: bool },
     NewAddress,
@@ -391,7 +443,43 @@ impl Warn<'_> {
             ),
             Self::Kept(why) => ("kept", format!("is not deleted, as {why}")),
             Self::NotPruned => {
-                ("not-pruned", "is not in the manifests; pruning needs --app or a StatefulApp, so it stays".into())
+                let why = "pruning needs --app or a StatefulApp, and no --no-prune";
+                ("not-pruned", format!("is not in the manifests, and stays: {why}"))
+            }
+            Self::Cascade(Loss::Certain(holder)) => {
+                ("kept", format!("is not deleted, as {holder} would go with it, and so would its data"))
+            }
+            Self::Cascade(Loss::Possible(read)) => {
+                let way_out = "grant that, or waive owners-known";
+                ("kept", format!("is not deleted, as a claim may go with it: the right to {read} is missing; {way_out}"))
+            }
+            Self::MostIsPruned { pruned, of } => (
+                "most-is-pruned",
+                format!("{pruned} of its {of} objects are deleted; check for a missing -f or -R, or pass --no-prune"),
+            ),
+            Self::FolderSkipped(folder) => {
+                ("folder-skipped", format!("the folder {folder} has manifests, and is not read without -R"))
+            }
+            Self::ClaimReused => (
+                "claim-reused",
+                "is used again; if its member had left the cluster, the outdated keys on it are dropped before it joins"
+                    .into(),
+            ),
+            Self::HookOwed { hook, is_missing } => {
+                let state = match hook {
+                    Hook::Resume => "is left as it was after its handover, such as in maintenance",
+                    Hook::Undrain => "is left drained, in whole or in part",
+                    Hook::Forget => "has left, and its cluster has not been told to forget it",
+                    _ => "has yet to share out its data",
+                };
+                let way_out = match is_missing {
+                    true => format!("the policy has no such hook: see to it by hand, and waive {} once", hook.rule()),
+                    false => format!("it runs in the next apply that does not waive {}", hook.rule()),
+                };
+                ("hook-owed", format!("{state}, as the hook {hook} has not run; {way_out}"))
+            }
+            Self::LeftDrained => {
+                ("left-drained", "is to stay after all, and its adapter has no hook undrain: undo its drain by hand".into())
             }
             Self::HookSkipped(hook) => ("hook-skipped", format!("is a {hook} hook, and is skipped")),
             Self::BudgetSpent { error, is_ready } => {

@@ -7,7 +7,9 @@ use serde_json::Value;
 
 use crate::facts::{Facts, HookCall, Probe};
 use crate::object::{Kind, Object, ObjectRef};
-use crate::request::{ApiError, Query, Request};
+use crate::request::{ApiError, Query, Request, Verb};
+
+const ADMISSION_SECONDS: i64 = 30;
 
 /// The kinds that one API version serves, each with whether it is namespaced.
 pub type Kinds = BTreeMap<String, bool>;
@@ -29,8 +31,12 @@ pub struct Observed {
     pub(crate) cluster: Option<String>,
     pub(crate) objects: BTreeMap<ObjectRef, Object>,
     pub(crate) answered: BTreeSet<Query>,
+    /// Those of the answered lists that the server would not give.
+    pub(crate) forbidden: BTreeSet<Query>,
     pub(crate) kinds: BTreeMap<String, Kinds>,
     pub(crate) dry_runs: BTreeMap<String, Result<Option<Object>, ApiError>>,
+    /// For each dry run whose answer may change by itself, when it is no longer believed.
+    pub(crate) expiries: BTreeMap<String, i64>,
     /// By the name of each cluster.
     pub(crate) facts: BTreeMap<String, Result<Facts, String>>,
     pub(crate) finished: Option<HookCall>,
@@ -61,9 +67,22 @@ impl Observed {
         objects.into_iter().for_each(|object| self.insert(object));
     }
 
+    /// Says that the right to an optional list is missing.
+    #[doc(hidden)]
+    pub fn forbid(&mut self, query: Query) {
+        self.answered.insert(query.clone());
+        self.forbidden.insert(query);
+    }
+
     /// Adds the result of a dry run.
     #[doc(hidden)]
     pub fn answer_dry_run(&mut self, dry_run: DryRun, result: Result<Value, ApiError>) {
+        let lifetime = match &result {
+            Err(error) if error.is_outage() || error.lacks_something() => Some(0),
+            // Something is taken down on the strength of this, perhaps hours into a change.
+            _ => (dry_run.request.verb == Verb::Create).then_some(ADMISSION_SECONDS),
+        };
+        self.expiries.extend(lifetime.map(|seconds| (dry_run.key.clone(), self.now.saturating_add(seconds))));
         self.dry_runs.insert(dry_run.key, result.map(Object::new));
     }
 
@@ -79,10 +98,13 @@ impl Observed {
         self.finished = Some(call);
     }
 
-    /// Forgets what applications have said, so that they are asked again.
+    /// Forgets all that no watch tells of: what applications have said, and the dry runs that have expired.
     #[doc(hidden)]
     pub fn forget_facts(&mut self) {
         self.facts.clear();
+        for (key, _) in self.expiries.extract_if(.., |_, expiry| *expiry <= self.now) {
+            self.dry_runs.remove(&key);
+        }
     }
 
     /// Adds an object, or replaces it.
@@ -95,11 +117,12 @@ impl Observed {
         self.objects.remove(id);
     }
 
-    /// Forgets the objects and the facts, so that they are read again. Discovery and dry runs still hold.
+    /// Forgets the objects and the facts, so that they are read again. Discovery and most dry runs still hold.
     #[doc(hidden)]
     pub fn forget_objects(&mut self) {
         self.objects.clear();
         self.answered.clear();
+        self.forbidden.clear();
         self.forget_facts();
     }
 
@@ -116,6 +139,12 @@ impl Observed {
             let id = object.id();
             id.is(kind) && id.namespace == first.namespace && id.name.starts_with(&first.name)
         })
+    }
+
+    /// The objects of a kind, in all namespaces.
+    pub(crate) fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> + use<'_> {
+        let rest = self.objects.range(ObjectRef::of(kind, "", "")..).map(|(_, object)| object);
+        rest.take_while(move |object| object.id().is(kind))
     }
 
     /// The objects named `<prefix>-<ordinal>`.

@@ -1,10 +1,11 @@
 //! The Plan: the whole way to the desired state, as plain data.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::digest::Digest;
 use crate::facts::Hook;
 use crate::notice::{Notice, Refusal};
 use crate::object::ObjectRef;
@@ -29,6 +30,9 @@ pub struct Plan {
     pub cluster: Option<String>,
     /// A digest of the manifests, whatever their order and layout.
     pub digest: String,
+    /// The same, to be held against a saved plan's.
+    #[serde(skip)]
+    pub(crate) manifests: Digest,
     /// How many members may be down at once.
     pub max_unavailable: u32,
     /// Under a refusal, only the steps that finish or undo an interrupted one.
@@ -105,6 +109,12 @@ pub struct Step {
     pub action: Action,
     /// What to do it to.
     pub target: ObjectRef,
+    /// The target's UID, unless it is made by this plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) uid: Option<String>,
+    /// A digest of the live values that the write replaces. If someone changes those, it is another write.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) overwrites: Option<String>,
     /// The steps that end before this one starts.
     pub after: Vec<usize>,
     /// Why.
@@ -130,6 +140,9 @@ pub struct Step {
     /// Claims in the target's namespace that this step deletes, with their data.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deletes_claims: Vec<String>,
+    /// The UID of each of those claims that exists.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) claim_uids: BTreeMap<String, String>,
     /// Whether the server has not checked the write.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unverified: bool,
@@ -159,6 +172,8 @@ impl Step {
             id: 0,
             action,
             target,
+            uid: None,
+            overwrites: None,
             after: Vec::new(),
             reason: reason.into(),
             preconditions,
@@ -168,6 +183,7 @@ impl Step {
             may_restart: Vec::new(),
             replaces_pods: false,
             deletes_claims: Vec::new(),
+            claim_uids: BTreeMap::new(),
             unverified: false,
             diff: String::new(),
         }

@@ -45,6 +45,10 @@ impl Quantity {
         Some(Self { nanos: if text.starts_with('-') { -nanos } else { nanos }, text: text.into() })
     }
 
+    pub fn nanos(&self) -> i128 {
+        self.nanos
+    }
+
     pub fn is_spelled(&self, value: &Value) -> bool {
         *value == self.text
     }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::app::App;
 use crate::json::Json;
+use crate::manifest::read;
 use crate::object::{Object, ObjectRef};
 use crate::observed::Observed;
 use crate::policy::completion::Terms;
@@ -35,6 +36,20 @@ pub(crate) struct Record {
     pub release: Option<Release>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub terms: Option<Terms>,
+    /// What a later release has added. It is written back as it is.
+    #[serde(flatten)]
+    pub later_fields: BTreeMap<String, Value>,
+}
+
+/// Why the ConfigMap in the record's place can't be used.
+#[derive(Clone)]
+pub(crate) enum Unreadable {
+    Damaged(String),
+    /// A later release has written a policy or a debt that this one could not honour.
+    Newer {
+        place: String,
+        name: String,
+    },
 }
 
 /// What has to be remembered about one object.
@@ -72,6 +87,11 @@ pub(crate) struct Notes {
     pub owed: Owed,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<Bootstrap>,
+    /// Where nothing checks a returning member's data: the ordinals that are known not to have been drained.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub undrained: BTreeSet<u32>,
+    #[serde(flatten)]
+    pub later_fields: BTreeMap<String, Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -141,24 +161,20 @@ pub(crate) struct Release {
     pub hooks_done: BTreeSet<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Header {
-    #[serde(default)]
-    format_version: Value,
-}
-
 impl Record {
-    /// The error says why the ConfigMap in the record's place can't be used.
-    pub fn read(app: &App, observed: &Observed) -> Result<Option<Self>, String> {
+    pub fn read(app: &App, observed: &Observed) -> Result<Option<Self>, Unreadable> {
         let Some(stored) = observed.get(&app.record()) else { return Ok(None) };
-        let text = stored.json()["data"][RECORD_KEY].text();
-        let header: Header =
-            serde_json::from_str(text).map_err(|_| format!("its {RECORD_KEY} is missing or not JSON"))?;
-        match header.format_version.int() {
-            FORMAT_VERSION => serde_json::from_str(text).map_err(|_| "it has been edited, and is not valid".into()),
-            other => Err(format!("it has format version {other}, and this stsplan reads version {FORMAT_VERSION}")),
+        let mut value: Value = serde_json::from_str(stored.json()["data"][RECORD_KEY].text())
+            .map_err(|_| Unreadable::Damaged(format!("its {RECORD_KEY} is missing or not JSON")))?;
+        let version = value.remove(&["formatVersion"]).unwrap_or_default().int();
+        if version != FORMAT_VERSION {
+            let cause = format!("it has format version {version}, and this stsplan reads version {FORMAT_VERSION}");
+            return Err(Unreadable::Damaged(cause));
         }
+        read(&value, false).map(Some).map_err(|flaw| match &flaw.unknown {
+            Some(name) => Unreadable::Newer { place: flaw.place(), name: name.clone() },
+            None => Unreadable::Damaged(format!("it has been edited, and {} is not valid", flaw.place())),
+        })
     }
 
     pub fn notes_on(&mut self, id: &ObjectRef) -> &mut Notes {

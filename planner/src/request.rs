@@ -18,11 +18,11 @@ pub struct Query {
     pub api_version: String,
     /// Such as `StatefulSet`.
     pub kind: String,
-    /// Empty for a cluster-scoped kind.
+    /// Empty for a cluster-scoped kind, and for all namespaces.
     pub namespace: String,
     /// Only the object of this name.
     pub name: Option<String>,
-    /// A label selector: `key` or `key=value`, or several of those with commas.
+    /// A label selector: `key`, `!key` or `key=value`, or several of those with commas.
     pub label: Option<String>,
     /// The planner can do without this list, so a refusal to give it is no error.
     pub optional: bool,
@@ -61,9 +61,10 @@ impl Query {
         let id = object.id();
         let has_label = |selector: &str| match selector.split_once('=') {
             Some((key, value)) => object.label(key) == Some(value),
-            None => object.label(selector).is_some(),
+            None => object.label(selector.trim_start_matches('!')).is_some() != selector.starts_with('!'),
         };
-        *id == ObjectRef::new(&self.api_version, &self.kind, &self.namespace, self.name.as_ref().unwrap_or(&id.name))
+        let namespace = if self.namespace.is_empty() && self.name.is_none() { &id.namespace } else { &self.namespace };
+        *id == ObjectRef::new(&self.api_version, &self.kind, namespace, self.name.as_ref().unwrap_or(&id.name))
             && self.label.as_ref().is_none_or(|label| label.split(',').all(has_label))
     }
 }
@@ -224,6 +225,16 @@ impl ApiError {
     #[doc(hidden)]
     pub fn is_budget_refusal(&self) -> bool {
         (self.code == 429 && self.message.contains("disruption budget")) || self.message.contains(SEVERAL_BUDGETS)
+    }
+
+    /// The server, or a webhook behind it, has given no verdict.
+    pub(crate) fn is_outage(&self) -> bool {
+        self.is_transient() && !self.is_budget_refusal()
+    }
+
+    /// The object refers to another that is not there.
+    pub(crate) fn lacks_something(&self) -> bool {
+        ["not found", "was found"].iter().any(|words| self.message.contains(words))
     }
 
     /// The same request may work later.

@@ -4,16 +4,24 @@ use std::collections::BTreeSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
+use sha2::Sha256;
 
 use crate::compare::LAST_APPLIED;
 use crate::desired::Desired;
-use crate::json::Json;
+use crate::json::{Json, hex};
 use crate::manifest::decode_base64;
 use crate::observed::Observed;
 use crate::record::RECORD_KEY;
 
 pub(crate) const HIDDEN: &str = "(hidden)";
 const LONGEST_MESSAGE: usize = 1000;
+
+/// Enough to make each guess at a value slow.
+const HASH_ROUNDS: u32 = 20_000;
+
+pub(crate) fn slow_hash(text: &str, salt: &str) -> String {
+    hex(&pbkdf2::pbkdf2_hmac_array::<Sha256, 16>(text.as_bytes(), salt.as_bytes(), HASH_ROUNDS))
+}
 
 fn is_sensitive(name: &str) -> bool {
     let name = name.to_ascii_lowercase();

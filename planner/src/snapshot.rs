@@ -3,26 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use sha2::Sha256;
 
 use crate::compare::LAST_APPLIED;
 use crate::desired::Desired;
 use crate::facts::Facts;
-use crate::json::{Json, hex};
+use crate::json::Json;
 use crate::manifest::{Flaw, InputError, syntax};
 use crate::needs;
 use crate::object::{BUDGET, CLAIM, NODE, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS};
+use crate::objects::cascade;
 use crate::observed::Observed;
 use crate::record::RECORD_KEY;
 use crate::request::Query;
-use crate::secrets::{HIDDEN, each_secret};
+use crate::secrets::{HIDDEN, each_secret, slow_hash};
 
 const FORMAT_VERSION: i64 = 1;
 /// The most bytes that a state file may hold.
 pub const MAX_STATE_BYTES: usize = 1 << 30;
 pub(crate) const REDACTED: &str = "redacted:";
-/// Enough to make each guess at a redacted value slow.
-const HASH_ROUNDS: u32 = 20_000;
 
 impl Observed {
     /// Reads a state file. A snapshot also gives its time and its cluster; for other files, set the time beforehand.
@@ -151,7 +149,9 @@ impl Observed {
             "formatVersion": FORMAT_VERSION, "time": time, "cluster": self.cluster,
             "namespace": desired.default_namespace, "kinds": self.kinds, "facts": facts,
         });
-        json!({"apiVersion": "v1", "kind": "List", "stsplan": header, "items": Vec::from_iter(items.into_values().map(redacted))})
+        let lineage = cascade::links(self).into_iter().filter(|(id, _)| !items.contains_key(id)).map(|(_, link)| link);
+        let items = Vec::from_iter(items.values().copied().map(redacted).chain(lineage));
+        json!({"apiVersion": "v1", "kind": "List", "stsplan": header, "items": items})
     }
 }
 
@@ -179,8 +179,7 @@ fn salt(object: &Value) -> String {
 }
 
 pub(crate) fn redact(value: &Value, salt: &str) -> String {
-    let hash = pbkdf2::pbkdf2_hmac_array::<Sha256, 16>(value.to_string().as_bytes(), salt.as_bytes(), HASH_ROUNDS);
-    format!("{REDACTED}{}", hex(&hash))
+    format!("{REDACTED}{}", slow_hash(&value.to_string(), salt))
 }
 
 /// Edits the old object within a record. Any other object comes back as it is.

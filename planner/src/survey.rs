@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::context::Context;
 use crate::desired::Aim;
+use crate::json::short_digest;
 use crate::kinds::{self, Tier};
 use crate::notice::{Refuse, Wait, Warn};
 use crate::object::{CRD, Object, ObjectRef, SET};
@@ -135,7 +136,8 @@ fn note_policy(schedule: &mut Schedule, cx: &mut Context<'_>) {
     if cx.stored.is_some() && before != after {
         let [before, after] = [before, after].map(|policy| json!({"spec": policy.to_json()}));
         let diff = if cx.wants_diffs { diff::unified(&before, &after) } else { String::new() };
-        let step = Step { diff, ..Step::new(Action::Update, id.clone(), "the policy changed") };
+        let overwrites = Some(short_digest(&before));
+        let step = Step { diff, overwrites, ..Step::new(Action::Update, id.clone(), "the policy changed") };
         schedule.add(Stage::RESUME, Move { step: Some(step), now: Now::Send(Work::new("recorded", [])) });
     }
     cx.record.terms.clone_from(&desired.terms);
@@ -146,8 +148,8 @@ fn note_policy(schedule: &mut Schedule, cx: &mut Context<'_>) {
         cx.warn(Warn::StoredPolicy.about(&id));
     }
     desired.policy.waive.iter().for_each(|rule| cx.warn(Warn::Waived(*rule).about(&id)));
-    let is_paused = desired.policy.paused && !desired.policy.waives(Waiver::Paused);
-    schedule.pause = (is_paused && !matches!(desired.aim, Aim::Destroy(_))).then(|| Wait::Paused.on(&id));
+    desired.skipped_folders.iter().for_each(|folder| cx.warn(Warn::FolderSkipped(folder).about(&id)));
+    schedule.pause = (desired.policy.paused && !desired.policy.waives(Waiver::Paused)).then(|| Wait::Paused.on(&id));
 }
 
 /// Members that have no manifest: dropped ones, or all of them for a restart or a destroy.
@@ -168,9 +170,21 @@ fn survey_the_rest(schedule: &mut Schedule, sets: &mut Vec<Placed>, pending: &mu
         cx.record.notes.entry(id.key()).and_modify(|notes| notes.is_awaited = false);
     }
     cx.record.inventory = inventory;
+    warn_of_a_large_prune(&pending.pruned, cx);
     if matches!(desired.aim, Aim::Restart { .. }) && cx.record.recreating.is_none() {
         // Without its manifest, only a set can be put back. Any other object waits for the next apply.
         cx.record.recreating = cx.previous.as_ref().filter(|old| !old.id().is(SET)).map(|old| old.json().clone());
+    }
+}
+
+/// That is how a forgotten file or folder looks.
+fn warn_of_a_large_prune(pruned: &[ObjectRef], cx: &mut Context<'_>) {
+    let desired = cx.desired;
+    let of = cx.stored.as_ref().map_or(0, |record| record.inventory.len());
+    let loses_every_set = pruned.iter().any(|id| id.is(SET)) && !desired.objects.keys().any(|id| id.is(SET));
+    if desired.is_pruning() && (2 * pruned.len() > of || loses_every_set) {
+        let app = StatefulApp::id(desired.app.namespace(), desired.app.name());
+        cx.warn(Warn::MostIsPruned { pruned: pruned.len(), of }.about(&app));
     }
 }
 
@@ -182,6 +196,7 @@ fn survey_member(
 ) -> Option<Placed> {
     let is_removed = prune::is_removed(member, cx);
     pending.has_changes |= is_removed;
+    pending.pruned.extend(is_removed.then(|| member.id().clone()));
     let stage = prune::stage(member);
     if !member.id().is(SET) {
         schedule.add(stage, is_removed.then(|| prune::delete(member, cx)));

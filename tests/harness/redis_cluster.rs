@@ -20,21 +20,32 @@ pub fn bare_example() -> Example {
     example().without("Job").without("Deployment").with("StatefulApp", "/spec/objects", Value::Null)
 }
 
+/// The same on another server, such as `valkey`.
+pub fn bare_example_of(server: &str) -> Example {
+    bare_example().with(SET, IMAGE, format!("lab.test/{server}:1"))
+}
+
 /// It follows the cluster's redirections, and tries nothing else again.
 pub struct Client<'a> {
     sandbox: &'a Sandbox,
     connections: HashMap<String, redis::Connection>,
     /// Ranges of slots, each with the address of its master.
     masters: Vec<(u16, u16, String)>,
+    database: u32,
 }
 
 impl<'a> Client<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
-        Self { sandbox, connections: HashMap::new(), masters: Vec::new() }
+        Self::of_database(sandbox, 0)
     }
 
-    fn ask<T: redis::FromRedisValue>(&mut self, address: &str, line: &str) -> redis::RedisResult<T> {
-        let mut connection = self.connections.remove(address).map_or_else(|| redis(address, Some(PASSWORD)), Ok)?;
+    pub fn of_database(sandbox: &'a Sandbox, database: u32) -> Self {
+        Self { sandbox, connections: HashMap::new(), masters: Vec::new(), database }
+    }
+
+    pub fn ask<T: redis::FromRedisValue>(&mut self, address: &str, line: &str) -> redis::RedisResult<T> {
+        let connect = || redis(&format!("{address}/{}", self.database), Some(PASSWORD));
+        let mut connection = self.connections.remove(address).map_or_else(connect, Ok)?;
         let reply = ask(&mut connection, line);
         if !reply.as_ref().is_err_and(redis::RedisError::is_io_error) {
             self.connections.insert(address.into(), connection);
@@ -52,7 +63,9 @@ impl<'a> Client<'a> {
         let pods = std::iter::once_with(|| addresses(self.sandbox, "rc").into_values().map(|ip| format!("{ip}:6379")));
         let seeds = Vec::from_iter(hint.clone().into_iter().chain(pods.filter(|_| hint.is_none()).flatten()));
         self.masters.clear();
-        for node in seeds.iter().find_map(|seed| self.nodes_at(seed)).unwrap_or_default() {
+        // A pod that has yet to join knows only itself.
+        let views = Vec::from_iter(seeds.iter().filter_map(|seed| self.nodes_at(seed)));
+        for node in views.into_iter().max_by_key(Vec::len).unwrap_or_default() {
             for range in node[8..].iter().filter(|word| !word.starts_with('[')) {
                 let (first, last) = range.split_once('-').unwrap_or((range, range));
                 self.masters.push((
@@ -130,7 +143,7 @@ impl<'a> Client<'a> {
 }
 
 /// CRC-16/XMODEM.
-fn slot_of(key: &str) -> u16 {
+pub fn slot_of(key: &str) -> u16 {
     let shift = |crc: u16, _| if crc & 0x8000 == 0 { crc << 1 } else { crc << 1 ^ 0x1021 };
     key.bytes().fold(0, |crc, byte| (0..8).fold(crc ^ u16::from(byte) << 8, shift)) % 16384
 }

@@ -204,7 +204,7 @@ impl Sandbox {
 
     /// Spares a test the wait for a killed holder's Lease to expire.
     pub fn break_lease(&self) {
-        self.api.call("DELETE", &self.path("leases/stsplan.web"), &Value::Null);
+        self.api.call("DELETE", &self.path("leases"), &Value::Null);
     }
 
     pub fn watch(&self) -> Watch {

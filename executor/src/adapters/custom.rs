@@ -1,10 +1,10 @@
 //! The checks and hooks that a policy declares.
 
 use futures::FutureExt;
-use stsplan_planner::policy::{Call, Custom, Recipient};
+use stsplan_planner::policy::{Call, Condition, Custom, Recipient};
 use stsplan_planner::{Facts, HookCall, MemberFacts, Peer, Probe};
 
-use super::{Adapter, Answer, Link, ask_each, gathered, member, successors, unsupported};
+use super::{Adapter, Answer, Link, answered, ask_each, gathered, successors, unsupported};
 
 pub(super) struct Declared;
 
@@ -40,11 +40,15 @@ struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     async fn take(link: &'a Link<'a>, probe: &'a Probe) -> Result<Self, String> {
-        let stopped = |peer: &Peer| member(peer.pod.is_none().then(|| "it is not running".into()));
+        let stopped = |peer: &Peer| answered(peer.pod.is_none().then(|| "it is not running".into()));
         let mut survey = Self { link, probe, members: probe.members.iter().map(stopped).collect() };
         let readiness = survey.check_each(|custom| &custom.ready).await;
         for (facts, verdict) in survey.members.iter_mut().zip(readiness) {
-            facts.trouble = facts.trouble.take().or(verdict.and_then(|verdict| verdict.flatten().err()));
+            match verdict {
+                Some(Ok(Err(reply))) if facts.trouble.is_none() => *facts = MemberFacts::not_ready(reply),
+                Some(Err(why)) if facts.trouble.is_none() => *facts = MemberFacts::unknown(why),
+                _ => {}
+            }
         }
         let leadership = survey.check_each(|custom| &custom.leader).await;
         for (facts, verdict) in survey.members.iter_mut().zip(leadership) {
@@ -121,9 +125,22 @@ impl<'a> Survey<'a> {
             }
             (None, None) => return Err("the call has neither http nor exec".into()),
         };
-        let holds =
-            call.expect.as_ref().map_or(Ok(is_success), |condition| condition.holds(status, &text, &about.address))?;
-        Ok(if holds { Ok(()) } else { Err(format!("{} answers {status}: {text} {errors}", recipient.address.name)) })
+        let reply = format!("{} answers {status}: {text} {errors}", recipient.address.name);
+        let holds = match call.expect.clone() {
+            None => Ok(is_success),
+            Some(condition) => {
+                // It may work for a tenth of a second, and other applications share this thread.
+                let address = about.address.clone();
+                let verdict = tokio::task::spawn_blocking(move || condition.holds(status, &text, &address));
+                verdict.await.map_err(|error| error.to_string())?
+            }
+        };
+        // To be turned away is no answer to the question, unless the condition says that this status is a yes.
+        let is_turned_away = call.http.is_some() && matches!(status, 401 | 403 | 407);
+        if is_turned_away && !(holds == Ok(true) && call.expect.as_ref().is_some_and(Condition::reads_status)) {
+            return Err(reply);
+        }
+        Ok(if holds? { Ok(()) } else { Err(reply) })
     }
 }
 

@@ -3,10 +3,11 @@
 use futures::FutureExt;
 use http::Method;
 use serde_json::{Value, json};
-use stsplan_planner::{Facts, Hook, HookCall, Peer, Probe};
+use stsplan_planner::{Facts, Hook, HookCall, MemberFacts, Peer, Probe};
 
 use super::http::{Reply, list, text};
-use super::{Adapter, Answer, Endpoint, Link, ask_any, ask_each, ensure, gathered, member, successors, unsupported};
+use super::identity::{FOREIGN, lists_most, own_cluster, staying};
+use super::{Adapter, Answer, Endpoint, Link, answered, ask_any, ask_each, ensure, gathered, successors, unsupported};
 
 pub(super) struct Etcd;
 
@@ -50,9 +51,10 @@ impl<'a> Server<'a> {
             }
         }
         server.status = server.post("maintenance/status", &json!({})).await?.json()?;
-        let health = server.endpoint.ask(Method::GET, "/health", &Value::Null).await;
-        server.health =
-            health.and_then(|reply| ensure(reply.body["health"] == "true", || format!("/health says {}", reply.text)));
+        let reply = server.endpoint.ask(Method::GET, "/health", &Value::Null).await?;
+        let says = || format!("/health says {}", reply.text);
+        ensure(reply.body["health"].is_string(), says)?;
+        server.health = ensure(reply.body["health"] == "true", says);
         Ok(server)
     }
 
@@ -62,6 +64,10 @@ impl<'a> Server<'a> {
 
     fn id(&self) -> &Value {
         &self.status["header"]["member_id"]
+    }
+
+    fn cluster(&self) -> String {
+        self.status["header"]["cluster_id"].to_string()
     }
 
     fn is_leader(&self) -> bool {
@@ -82,11 +88,14 @@ struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     async fn take(link: &'a Link<'_>, probe: &'a Probe) -> Result<Self, String> {
-        let servers = ask_each(&probe.members, |peer| Server::open(link, peer)).await;
+        let mut servers = ask_each(&probe.members, |peer| Server::open(link, peer)).await;
+        let own = own_cluster(&Vec::from_iter(servers.iter().map(|it| it.as_ref().ok().map(Server::cluster))))?;
+        for server in &mut servers {
+            if server.as_ref().is_ok_and(|server| Some(server.cluster()) != own) {
+                *server = Err(FOREIGN.into());
+            }
+        }
         let mut survey = Self { probe, servers, members: Vec::new() };
-        let mut clusters = survey.servers.iter().flatten().map(|server| &server.status["header"]["cluster_id"]);
-        let first = clusters.next();
-        ensure(clusters.all(|other| Some(other) == first), || "the members belong to different clusters".into())?;
         // Only the leader's list is sure to be the latest.
         let mut peers = Vec::from_iter(&probe.members);
         peers.sort_by_key(|peer| !survey.server(peer).is_ok_and(Server::is_leader));
@@ -123,13 +132,20 @@ impl<'a> Survey<'a> {
                 format!("the member at {} is no pod of this cluster's sets", text(&listed["peerURLs"][0]))
             });
         let voters = self.members.iter().filter(|listed| listed["isLearner"] != true).count();
+        // A cluster of one that grows to two has no majority to show.
+        let is_own_list = lists_most(staying(self.probe), |peer| self.listed(peer).is_some())
+            || known.len() + 1 == self.probe.members.len();
         let said = |peer: &Peer| {
             let (listed, server) = (self.listed(peer), self.server(peer));
-            let mut facts = member(match listed {
-                None => Some("it is not in the member list".into()),
-                Some(listed) if listed["isLearner"] == true => Some("it is still a learner".into()),
-                Some(_) => server.clone().and_then(|server| server.health.clone()).err(),
-            });
+            let mut facts = match (listed, &server) {
+                (None, _) if !is_own_list => {
+                    return MemberFacts::unknown("the one member list that was given lacks it");
+                }
+                (None, _) => MemberFacts::not_ready("it is not in the member list"),
+                (Some(listed), _) if listed["isLearner"] == true => MemberFacts::not_ready("it is still a learner"),
+                (Some(_), Ok(server)) => answered(server.health.clone().err()),
+                (Some(_), Err(why)) => MemberFacts::unknown(why),
+            };
             facts.is_leader = server.is_ok_and(Server::is_leader) && voters > 1;
             facts.is_unjoined = listed.is_none_or(|listed| listed["isLearner"] == true);
             facts.is_drained = listed.is_none() && self.leader().is_ok();

@@ -1,7 +1,7 @@
 //! The way from an adapter to a pod.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -49,11 +49,40 @@ pub struct Link<'a> {
     pods: &'a dyn Pods,
     secrets: tokio::sync::Mutex<BTreeMap<ObjectRef, Object>>,
     hidden: Mutex<Vec<String>>,
+    failures: Failures,
+}
+
+/// For each pod whose last request got no answer, why.
+#[derive(Default)]
+struct Failures(Mutex<BTreeMap<String, String>>);
+
+impl Failures {
+    fn all(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs one request to a pod, for at most `limit`.
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        pod: &ObjectRef,
+        work: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, String> {
+        let late = |_| Err(format!("no answer within {}s", limit.as_secs()));
+        let result = tokio::time::timeout(limit, work).await.unwrap_or_else(late);
+        let result = result.map_err(|why| format!("{}: {why}", pod.name));
+        match &result {
+            Ok(_) => self.all().remove(&pod.name),
+            Err(why) => self.all().insert(pod.name.clone(), why.clone()),
+        };
+        result
+    }
 }
 
 /// One port of one pod, with all that it takes to talk to it.
 pub struct Endpoint<'a> {
     pods: &'a dyn Pods,
+    failures: &'a Failures,
     pod: &'a ObjectRef,
     port: u16,
     tls: Option<tls::Client>,
@@ -66,7 +95,8 @@ const LONGEST_TEXT: usize = 400;
 
 impl<'a> Link<'a> {
     pub(super) fn new(cluster: &'a impl Cluster) -> Self {
-        Self { pods: cluster, secrets: tokio::sync::Mutex::default(), hidden: Mutex::default() }
+        let (secrets, hidden, failures) = Default::default();
+        Self { pods: cluster, secrets, hidden, failures }
     }
 
     /// `usual_port` is for a connection that names none.
@@ -107,15 +137,38 @@ impl<'a> Link<'a> {
         }
         let port = connection.port.as_ref().map_or(Ok(usual_port), |port| number(port, pod))?;
         let (host, timeout) = (&peer.address.host, connection.timeout());
-        Ok(Endpoint { pods: self.pods, pod: pod.id(), port, tls: client, host, timeout, login })
+        Ok(Endpoint {
+            pods: self.pods,
+            failures: &self.failures,
+            pod: pod.id(),
+            port,
+            tls: client,
+            host,
+            timeout,
+            login,
+        })
     }
 
-    /// Runs a command in a container, by default the pod's first.
+    /// Runs a command in a container, by default the one that the pod template has first or names as its default.
+    ///
+    /// A command that could not be run, or was killed, has given no answer. That is an error, and not an exit code.
     pub async fn exec(&self, peer: &Peer, container: Option<&str>, command: &[String]) -> Result<Output, String> {
         let pod = running(peer)?;
-        let container = container.or(pod.json()["spec"]["containers"][0]["name"].as_str()).unwrap_or_default();
-        let run = self.pods.execute(pod.id(), container, command).map(|result| result.map_err(|error| error.message));
-        within(peer.policy.connection.timeout(), pod.id(), run).await
+        let run = async {
+            let container = container.map_or_else(|| main_container(peer, pod), Ok)?;
+            let output = self.pods.execute(pod.id(), container, command).await.map_err(|error| error.message)?;
+            let cause = match output.code {
+                126 | 127 => "could not be run",
+                137 | 143 => "was killed",
+                _ => return Ok(output),
+            };
+            Err(format!("the command {cause} in container {container}: exit code {}: {}", output.code, output.stderr))
+        };
+        self.failures.within(peer.policy.connection.timeout(), pod.id(), run).await
+    }
+
+    pub(super) fn last_failure(&self, pod: &str) -> Option<String> {
+        self.failures.all().get(pod).cloned()
     }
 
     async fn secret(&self, namespace: &str, name: &str) -> Result<Object, String> {
@@ -170,17 +223,19 @@ impl Endpoint<'_> {
     }
 
     pub(super) async fn within<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-        within(self.timeout, self.pod, work).await
+        self.failures.within(self.timeout, self.pod, work).await
     }
 }
 
-async fn within<T>(
-    limit: Duration,
-    pod: &ObjectRef,
-    work: impl Future<Output = Result<T, String>>,
-) -> Result<T, String> {
-    let late = |_| Err(format!("no answer within {}s", limit.as_secs()));
-    tokio::time::timeout(limit, work).await.unwrap_or_else(late).map_err(|why| format!("{}: {why}", pod.name))
+/// An outdated pod may lack the template's container. Of several others, there is no telling which is a proxy.
+fn main_container<'a>(peer: &'a Peer, pod: &'a Object) -> Result<&'a str, String> {
+    let containers = pod.json()["spec"]["containers"].as_array().into_iter().flatten();
+    let names = Vec::from_iter(containers.filter_map(|container| container["name"].as_str()));
+    match (peer.container.as_deref(), &names[..]) {
+        (Some(name), names) if names.contains(&name) => Ok(name),
+        (_, [only]) => Ok(only),
+        _ => Err("it lacks its template's first container; name one of its own in the call".into()),
+    }
 }
 
 fn running(peer: &Peer) -> Result<&Object, String> {

@@ -6,6 +6,7 @@
 mod custom;
 mod etcd;
 mod http;
+mod identity;
 mod link;
 mod opensearch;
 mod redis;
@@ -58,9 +59,19 @@ fn choose<'a>(member: Option<&Peer>, own: Option<&'a dyn Adapter>) -> Result<&'a
 pub(crate) async fn facts(cluster: &impl Cluster, own: Option<&dyn Adapter>, probe: &Probe) -> Result<Facts, String> {
     let (adapter, link) = (choose(probe.members.first(), own)?, Link::new(cluster));
     let mut facts = adapter.facts(&link, probe).await.map_err(|why| link.scrub(&why))?;
+    if probe.members.first().is_some_and(|member| member.policy.adapter == Some(AdapterName::External)) {
+        facts.members.iter_mut().for_each(|(name, said)| hold_to_what_was_heard(said, link.last_failure(name)));
+    }
     let troubles = facts.members.values_mut().map(|member| &mut member.trouble).chain([&mut facts.trouble]);
     troubles.flatten().for_each(|trouble| *trouble = link.scrub(trouble));
     Ok(facts)
+}
+
+/// A program's adapter may leave a member's facts at their default, which is no answer if its pod gave none.
+fn hold_to_what_was_heard(said: &mut MemberFacts, failure: Option<String>) {
+    if said.trouble.is_none() {
+        said.trouble = failure;
+    }
 }
 
 pub(crate) async fn run(cluster: &impl Cluster, own: Option<&dyn Adapter>, call: &HookCall) -> Result<(), String> {
@@ -98,10 +109,9 @@ fn successors<'a>(probe: &'a Probe, member: &Peer) -> Vec<&'a Peer> {
     others
 }
 
-fn member(trouble: Option<String>) -> MemberFacts {
-    let mut facts = MemberFacts::default();
-    facts.trouble = trouble;
-    facts
+/// For a member that has answered, or that its cluster has answered for.
+fn answered(trouble: Option<String>) -> MemberFacts {
+    trouble.map_or_else(MemberFacts::ready, MemberFacts::not_ready)
 }
 
 /// `members` are in the order of the probe's.

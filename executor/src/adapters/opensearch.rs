@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use futures::FutureExt;
 use http::Method;
 use serde_json::{Value, json};
-use stsplan_planner::{Facts, Hook, HookCall, Peer, Probe};
+use stsplan_planner::{Facts, Hook, HookCall, MemberFacts, Peer, Probe};
 
 use super::http::{list, text};
-use super::{Adapter, Answer, Endpoint, Link, ask_any, ask_each, ensure, gathered, member, successors, unsupported};
+use super::identity::{FOREIGN, lists_most, own_cluster, staying};
+use super::{Adapter, Answer, Endpoint, Link, ask_any, ask_each, ensure, gathered, unsupported};
 use crate::kube_cluster::encode;
 
 const EXCLUDED: &str = "cluster.routing.allocation.exclude._name";
@@ -24,7 +25,8 @@ impl Adapter for OpenSearch {
     fn run<'a>(&'a self, link: &'a Link<'_>, call: &'a HookCall) -> Answer<'a, ()> {
         async {
             let peer = &call.member;
-            let survey = ask_any(successors(&call.probe, peer), |other| Survey::take(link, other)).await?;
+            let identities = identify(link, &call.probe).await?;
+            let survey = Survey::of_any(link, &call.probe, &identities).await?;
             match call.hook {
                 Hook::Drain => survey.drain(peer).await,
                 Hook::Undrain | Hook::Forget => survey.readmit(peer).await,
@@ -39,13 +41,23 @@ async fn open<'a>(link: &'a Link<'_>, peer: &'a Peer) -> Result<Endpoint<'a>, St
     link.endpoint(peer, &peer.policy.connection, 9200).await
 }
 
+/// What each member says of itself, if it answers and is not of another cluster.
+async fn identify(link: &Link<'_>, probe: &Probe) -> Result<Vec<Result<Value, String>>, String> {
+    let identities = ask_each(&probe.members, |peer| async move { open(link, peer).await?.get("/").await }).await;
+    // A node that has yet to join any cluster says `_na_`.
+    let cluster = |identity: &Value| identity["cluster_uuid"].as_str().filter(|id| *id != "_na_").map(String::from);
+    let own = own_cluster(&Vec::from_iter(identities.iter().map(|it| cluster(it.as_ref().ok()?))))?;
+    let check = |identity: Value| match cluster(&identity) {
+        id if id == own => Ok(identity),
+        Some(_) => Err(FOREIGN.into()),
+        None => Err("it has joined no cluster".into()),
+    };
+    Ok(identities.into_iter().map(|identity| check(identity?)).collect())
+}
+
 async fn facts(link: &Link<'_>, probe: &Probe) -> Result<Facts, String> {
-    let identify = |peer| async move { open(link, peer).await?.get("/").await };
-    let identities = ask_each(&probe.members, identify).await;
-    let mut answering = Vec::from_iter(probe.members.iter().zip(&identities));
-    answering.sort_by_key(|(_, identity)| identity.is_err());
-    let survey =
-        ask_any(answering.into_iter().map(|(peer, _)| peer).collect(), |peer| Survey::take(link, peer)).await?;
+    let identities = identify(link, probe).await?;
+    let survey = Survey::of_any(link, probe, &identities).await?;
     // A list of every shard is large, so it is read only while a node is excluded.
     let shards = if survey.excluded().1.is_empty() { Vec::new() } else { survey.shards().await? };
 
@@ -55,9 +67,16 @@ async fn facts(link: &Link<'_>, probe: &Probe) -> Result<Facts, String> {
     };
     ensure(!probe.members.iter().zip(&identities).any(is_renamed), || "node.name has to be the pod's name".into())?;
 
+    let is_own_list = lists_most(staying(probe), |peer| survey.node(peer).is_some());
     let said = |(peer, identity): (&Peer, &Result<Value, String>)| {
         let node = survey.node(peer);
-        let mut facts = member(identity.clone().err().or(node.is_none().then(|| "it is not in the cluster".into())));
+        let mut facts = match (node, identity) {
+            (None, _) if !is_own_list => return MemberFacts::unknown("the one list of nodes that was given lacks it"),
+            (None, Err(why)) if why == FOREIGN => MemberFacts::not_ready(FOREIGN),
+            (None, _) => MemberFacts::not_ready("it is not in the cluster"),
+            (Some(_), Ok(_)) => MemberFacts::ready(),
+            (Some(_), Err(why)) => MemberFacts::unknown(why),
+        };
         facts.is_leader = node.is_some_and(|(id, _)| survey.state["master_node"] == *id);
         facts.is_drained = match node {
             // With every primary assigned, a node that is away holds nothing that is needed.
@@ -89,6 +108,21 @@ struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
+    /// Only a node that has shown itself to be of this cluster is asked, and one that stays if there is one.
+    async fn of_any(
+        link: &'a Link<'_>,
+        probe: &'a Probe,
+        identities: &[Result<Value, String>],
+    ) -> Result<Self, String> {
+        let own = probe.members.iter().zip(identities).filter(|(_, identity)| identity.is_ok());
+        let mut own = Vec::from_iter(own.map(|(peer, _)| peer));
+        own.sort_by_key(|peer| !peer.is_staying);
+        match identities.first() {
+            Some(Err(why)) if own.is_empty() => Err(why.clone()),
+            _ => ask_any(own, |peer| Self::take(link, peer)).await,
+        }
+    }
+
     async fn take(link: &'a Link<'_>, peer: &'a Peer) -> Result<Self, String> {
         let endpoint = open(link, peer).await?;
         let reply = endpoint.ask(Method::GET, "/_cluster/health", &Value::Null).await?;

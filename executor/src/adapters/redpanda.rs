@@ -3,10 +3,11 @@
 use futures::FutureExt;
 use http::Method;
 use serde_json::Value;
-use stsplan_planner::{Facts, Hook, HookCall, Peer, Probe};
+use stsplan_planner::{Facts, Hook, HookCall, MemberFacts, Peer, Probe};
 
 use super::http::{Reply, list, text};
-use super::{Adapter, Answer, Endpoint, Link, ask_any, ask_each, ensure, gathered, member, unsupported};
+use super::identity::{FOREIGN, lists_most, own_cluster, staying};
+use super::{Adapter, Answer, Endpoint, Link, answered, ask_any, ask_each, ensure, gathered, unsupported};
 
 pub(super) struct Redpanda;
 
@@ -24,39 +25,64 @@ async fn open<'a>(link: &'a Link<'_>, peer: &'a Peer) -> Result<Endpoint<'a>, St
     link.endpoint(peer, &peer.policy.connection, 9644).await
 }
 
-/// The node id of a broker that is ready. That is not its ordinal.
-async fn identify(link: &Link<'_>, peer: &Peer) -> Result<Value, String> {
+/// What a broker says of itself.
+struct Node {
+    /// `None` in old versions, and before it has joined.
+    cluster: Option<String>,
+    /// Its node id, which is not its ordinal, or why it is not ready.
+    id: Result<Value, String>,
+}
+
+async fn identify(link: &Link<'_>, peer: &Peer) -> Result<Node, String> {
     let endpoint = open(link, peer).await?;
+    let reply = endpoint.ask(Method::GET, "/v1/cluster/uuid", &Value::Null).await?;
+    let cluster = if reply.status == 404 { None } else { reply.json()?["cluster_uuid"].as_str().map(String::from) };
     let status = endpoint.get("/v1/status/ready").await?;
-    ensure(status["status"] == "ready", || format!("its status is {}", status["status"]))?;
-    Ok(endpoint.get("/v1/node_config").await?["node_id"].clone())
+    let id = match text(&status["status"]) {
+        "ready" => Ok(endpoint.get("/v1/node_config").await?["node_id"].clone()),
+        _ => Err(format!("its status is {}", status["status"])),
+    };
+    Ok(Node { cluster, id })
 }
 
 struct Survey<'a> {
     link: &'a Link<'a>,
     probe: &'a Probe,
-    /// In the order of the probe's members.
-    ids: Vec<Result<Value, String>>,
+    /// In the order of the probe's members. One of another cluster is an error.
+    nodes: Vec<Result<Node, String>>,
     brokers: Vec<Value>,
 }
 
 impl<'a> Survey<'a> {
     async fn take(link: &'a Link<'a>, probe: &'a Probe) -> Result<Self, String> {
-        let ids = ask_each(&probe.members, |peer| identify(link, peer)).await;
-        let mut survey = Self { link, probe, ids, brokers: Vec::new() };
+        let mut nodes = ask_each(&probe.members, |peer| identify(link, peer)).await;
+        let own = own_cluster(&Vec::from_iter(nodes.iter().map(|node| node.as_ref().ok()?.cluster.clone())))?;
+        for node in &mut nodes {
+            if node.as_ref().is_ok_and(|node| node.cluster.is_some() && node.cluster != own) {
+                *node = Err(FOREIGN.into());
+            }
+        }
+        if let Some(Err(why)) = nodes.first().filter(|_| nodes.iter().all(Result::is_err)) {
+            return Err(why.clone());
+        }
+        let mut survey = Self { link, probe, nodes, brokers: Vec::new() };
         survey.brokers = list(&survey.ask(Method::GET, "/v1/brokers").await?.json()?, "brokers")?.to_vec();
         survey.brokers.retain(|broker| broker["membership_status"] != "removed");
         Ok(survey)
     }
 
-    fn id(&self, peer: &Peer) -> Result<&Value, String> {
+    fn node(&self, peer: &Peer) -> Result<&Node, String> {
         let index = self.probe.members.iter().position(|it| it.address.name == peer.address.name);
-        index.map_or(Err("it is not a member".into()), |index| self.ids[index].as_ref().map_err(String::clone))
+        index.map_or(Err("it is not a member".into()), |index| self.nodes[index].as_ref().map_err(String::clone))
+    }
+
+    fn id(&self, peer: &Peer) -> Result<&Value, String> {
+        self.node(peer)?.id.as_ref().map_err(String::clone)
     }
 
     /// Only the controller takes some requests. The others redirect to an address that can't be reached from here.
     async fn ask(&self, method: Method, path: &str) -> Result<Reply, String> {
-        let mut peers = Vec::from_iter(&self.probe.members);
+        let mut peers = Vec::from_iter(self.probe.members.iter().filter(|peer| self.node(peer).is_ok()));
         peers.sort_by_key(|peer| (self.id(peer).is_err(), !peer.is_staying));
         let ask = |peer| {
             let method = method.clone();
@@ -91,19 +117,27 @@ impl<'a> Survey<'a> {
             )),
         };
         let known = Vec::from_iter(self.probe.members.iter().filter_map(|peer| self.broker(peer)));
+        let has_unclaimed_broker =
+            self.brokers.iter().any(|it| !known.contains(&it) && it["internal_rpc_address"].is_null());
+        let is_own_list = lists_most(staying(self.probe), |peer| self.broker(peer).is_some());
         let said = |peer: &Peer| {
             let broker = self.broker(peer);
-            let mut facts = member(match broker {
-                None => Some("it is not among the brokers".into()),
-                Some(broker) if broker["is_alive"] == false => Some("the cluster takes it to be down".into()),
-                Some(_) => self.id(peer).err(),
-            });
+            let mut facts = match (broker, self.node(peer)) {
+                // Old versions give no addresses, so a broker that nobody answers for may be this one.
+                (None, node) if !is_own_list || (has_unclaimed_broker && self.id(peer).is_err()) => {
+                    return MemberFacts::unknown(node.err().unwrap_or_else(|| "it is not among the brokers".into()));
+                }
+                (None, _) => MemberFacts::not_ready("it is not among the brokers"),
+                (Some(broker), _) if broker["is_alive"] == false => {
+                    MemberFacts::not_ready("the cluster takes it to be down")
+                }
+                (Some(_), Ok(node)) => answered(node.id.clone().err()),
+                (Some(_), Err(why)) => MemberFacts::unknown(why),
+            };
             facts.is_leader =
                 broker.is_some_and(|broker| !health.is_null() && broker["node_id"] == health["controller_id"]);
             facts.is_handed_over = broker.is_none_or(is_handed_over);
-            // Old versions give no addresses, so a broker that nobody answers for may be this one.
-            let may_be_it = |it: &Value| !known.contains(&it) && it["internal_rpc_address"].is_null();
-            facts.is_drained = broker.is_none() && (self.id(peer).is_ok() || !self.brokers.iter().any(may_be_it));
+            facts.is_drained = broker.is_none();
             facts
         };
         Ok(gathered(self.probe, trouble, self.probe.members.iter().map(said)))

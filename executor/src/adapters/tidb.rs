@@ -7,10 +7,12 @@ use stsplan_planner::policy::Role;
 use stsplan_planner::{Facts, Hook, HookCall, MemberFacts, Peer, Probe};
 
 use super::http::{Reply, list, text};
-use super::{Adapter, Answer, Endpoint, Link, ask_any, ask_each, ensure, gathered, member, successors, unsupported};
+use super::identity::{lists_most, own_cluster, staying};
+use super::{Adapter, Answer, Endpoint, Link, answered, ask_any, ask_each, ensure, gathered, successors, unsupported};
 use crate::kube_cluster::encode;
 
 const EVICTOR: &str = "evict-leader-scheduler";
+const NOT_BOOTSTRAPPED: &str = "PD says that its cluster is not bootstrapped, so it knows nothing of any store";
 
 pub(super) struct TiDb;
 
@@ -44,27 +46,44 @@ struct Pd<'a> {
     leader: Value,
     /// Without those that are tombstones.
     stores: Vec<Value>,
+    /// Without this, it has no list of stores. A PD that has lost its data says so too, while the stores still hold theirs.
+    is_bootstrapped: bool,
     /// Its keys are the ids of the stores whose leaders are being evicted.
     evicted: Value,
 }
 
 impl<'a> Pd<'a> {
     async fn find(link: &'a Link<'_>, probe: &'a Probe) -> Result<Self, String> {
-        let members = probe.members.iter().filter(|peer| peer.policy.role == Some(Role::Pd));
-        let mut members = Vec::from_iter(members);
+        let mut members = Vec::from_iter(probe.members.iter().filter(|peer| peer.policy.role == Some(Role::Pd)));
         members.sort_by_key(|peer| !peer.is_staying);
-        ask_any(members, |peer| Self::open(link, peer)).await
+        let identify = |peer| async move {
+            let reply = link.endpoint(peer, &peer.policy.connection, 2379).await?.get("/pd/api/v1/members").await?;
+            Ok::<_, String>(reply["header"]["cluster_id"].to_string())
+        };
+        let ids = ask_each(members.iter().copied(), identify).await;
+        let Some(own) = own_cluster(&Vec::from_iter(ids.iter().map(|id| id.clone().ok())))? else {
+            return Err(ids.into_iter().find_map(Result::err).unwrap_or_else(|| "there is no PD member".into()));
+        };
+        let own = members.into_iter().zip(ids).filter(|(_, id)| id.as_ref() == Ok(&own)).map(|(peer, _)| peer);
+        let pd = ask_any(own.collect(), |peer| Self::open(link, peer)).await?;
+        // A cluster may span several Kubernetes clusters, whose pods can have the same names.
+        for peer in &probe.members {
+            let namesakes = pd.members.iter().filter(|member| is_member(peer, member)).count()
+                + pd.stores.iter().filter(|store| is_store(peer, store)).count();
+            ensure(namesakes <= 1, || format!("PD lists {namesakes} addresses that could be {}", peer.address.name))?;
+        }
+        Ok(pd)
     }
 
     async fn open(link: &'a Link<'_>, peer: &'a Peer) -> Result<Self, String> {
         let endpoint = link.endpoint(peer, &peer.policy.connection, 2379).await?;
-        let mut pd =
-            Self { endpoint, members: Vec::new(), leader: Value::Null, stores: Vec::new(), evicted: Value::Null };
+        let (members, leader, stores, evicted) = Default::default();
+        let mut pd = Self { endpoint, members, leader, stores, evicted, is_bootstrapped: false };
         pd.members = list(&pd.get("health").await?, "members")?.to_vec();
         pd.leader = pd.get("members").await?["leader"]["name"].clone();
         let stores = pd.ask(Method::GET, "stores", &Value::Null).await?;
-        // Until the first store has started, PD has no cluster to tell of.
-        if !stores.text.contains("not bootstrapped") {
+        pd.is_bootstrapped = !stores.text.contains("not bootstrapped");
+        if pd.is_bootstrapped {
             pd.stores = list(&stores.json()?["stores"], "stores")?.to_vec();
             pd.stores.retain(|store| store["store"]["state_name"] != "Tombstone");
             if pd.get("schedulers").await?.as_array().into_iter().flatten().any(|name| name == EVICTOR) {
@@ -83,14 +102,11 @@ impl<'a> Pd<'a> {
     }
 
     fn member(&self, peer: &Peer) -> Option<&Value> {
-        let is_it = |it: &&Value| {
-            [&it["name"], &it["client_urls"][0]].into_iter().any(|name| peer.address.answers_to(text(name)))
-        };
-        self.members.iter().find(is_it)
+        self.members.iter().find(|member| is_member(peer, member))
     }
 
     fn store(&self, peer: &Peer) -> Option<&Value> {
-        self.stores.iter().find(|store| peer.address.answers_to(text(&store["store"]["address"])))
+        self.stores.iter().find(|store| is_store(peer, store))
     }
 
     /// A member or a TiKV store that goes by some other address could be any pod, so then none counts as drained.
@@ -123,31 +139,42 @@ impl<'a> Pd<'a> {
     }
 
     async fn said(&self, link: &Link<'_>, probe: &Probe, peer: &Peer) -> MemberFacts {
-        let mut facts = member(peer.pod.is_none().then(|| "it is not running".into()));
-        let trouble = match peer.policy.role {
-            Some(Role::Pd) => {
-                let listed = self.member(peer);
-                facts.is_leader = listed.is_some_and(|listed| listed["name"] == self.leader) && self.members.len() > 1;
-                facts.is_drained = listed.is_none() && self.knows_every_pod(probe);
-                listed.is_none_or(|listed| listed["health"] != true).then(|| "PD does not list it as healthy".into())
+        let stopped = peer.pod.is_none().then(|| "it is not running".to_owned());
+        let is_listed = |peer: &Peer| self.member(peer).or(self.store(peer)).is_some();
+        let alike = Vec::from_iter(staying(probe).filter(|other| other.policy.role == peer.policy.role));
+        let is_own_list = alike.is_empty() || lists_most(alike, is_listed);
+        let is_gone = !is_listed(peer) && is_own_list && self.knows_every_pod(probe);
+        match (peer.policy.role, self.member(peer), self.store(peer)) {
+            (Some(Role::Tikv), ..) if !self.is_bootstrapped => MemberFacts::unknown(NOT_BOOTSTRAPPED),
+            (Some(Role::Pd | Role::Tikv), ..) if is_gone => {
+                let mut facts = MemberFacts::not_ready("PD does not list it");
+                (facts.is_drained, facts.is_handed_over) = (true, true);
+                facts
             }
-            Some(Role::Tikv) => {
-                let store = self.store(peer);
-                let leads_nothing = |store: &Value| store["status"]["leader_count"].as_u64().unwrap_or(0) == 0;
-                let is_alone = self.stores.len() == 1;
-                facts.is_handed_over =
-                    store.is_none_or(|store| is_alone || (self.is_evicted(store) && leads_nothing(store)));
-                facts.is_drained = store.is_none() && self.knows_every_pod(probe);
+            (Some(Role::Pd), Some(listed), _) => {
+                let trouble = (listed["health"] != true).then(|| "PD does not list it as healthy".into());
+                let mut facts = answered(stopped.or(trouble));
+                facts.is_leader = listed["name"] == self.leader && self.members.len() > 1;
+                facts
+            }
+            (Some(Role::Tikv), _, Some(store)) => {
                 // A store that is being drained is Offline, and still serves.
-                match store.map_or("unknown to PD", |store| text(&store["store"]["state_name"])) {
-                    "Up" | "Offline" => None,
-                    state => Some(format!("its store is {state}")),
-                }
+                let state = text(&store["store"]["state_name"]);
+                let trouble = (!["Up", "Offline"].contains(&state)).then(|| format!("its store is {state}"));
+                let mut facts = answered(stopped.or(trouble));
+                let leads_nothing = store["status"]["leader_count"].as_u64().unwrap_or(0) == 0;
+                facts.is_handed_over = self.stores.len() == 1 || (self.is_evicted(store) && leads_nothing);
+                facts
             }
-            _ => async { link.endpoint(peer, &peer.policy.connection, 10080).await?.get("/status").await }.await.err(),
-        };
-        facts.trouble = facts.trouble.or(trouble);
-        facts
+            (Some(Role::Pd | Role::Tikv), ..) => MemberFacts::unknown("PD does not list it under its pod's name"),
+            _ => {
+                let status = async {
+                    let endpoint = link.endpoint(peer, &peer.policy.connection, 10080).await?;
+                    endpoint.ask(Method::GET, "/status", &Value::Null).await
+                };
+                status.await.map_or_else(MemberFacts::unknown, |reply| answered(reply.ok().err()))
+            }
+        }
     }
 
     async fn run_on_member(&self, call: &HookCall) -> Result<(), String> {
@@ -170,6 +197,7 @@ impl<'a> Pd<'a> {
     }
 
     async fn run_on_store(&self, call: &HookCall) -> Result<(), String> {
+        ensure(self.is_bootstrapped, || NOT_BOOTSTRAPPED.into())?;
         let Some(store) = self.store(&call.member) else {
             return ensure(call.hook != Hook::Undrain, || "its store is a tombstone".into());
         };
@@ -201,4 +229,12 @@ impl<'a> Pd<'a> {
             _ => unsupported(call),
         }
     }
+}
+
+fn is_member(peer: &Peer, member: &Value) -> bool {
+    [&member["name"], &member["client_urls"][0]].into_iter().any(|name| peer.address.answers_to(text(name)))
+}
+
+fn is_store(peer: &Peer, store: &Value) -> bool {
+    peer.address.answers_to(text(&store["store"]["address"]))
 }

@@ -1,5 +1,6 @@
 //! The command line's grammar.
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -98,6 +99,8 @@ pub enum Command {
         #[arg(long)]
         delete_claims: bool,
         #[command(flatten)]
+        waivers: Waivers,
+        #[command(flatten)]
         execution: Execution,
     },
     /// Keep the cluster's StatefulApps as they are described
@@ -131,6 +134,9 @@ pub struct Source {
     /// The application's name. Without this or a StatefulApp, nothing is pruned
     #[arg(long, value_name = "NAME")]
     pub app: Option<String>,
+    /// Keep the objects that the manifests no longer have
+    #[arg(long)]
+    pub no_prune: bool,
     /// Leave it to the server to judge fields that this build doesn't know
     #[arg(long)]
     pub allow_unknown_fields: bool,
@@ -176,6 +182,9 @@ pub struct Execution {
     /// How long to go on, such as 90s or 1h30m
     #[arg(long, default_value = "10m", value_parser = duration, value_name = "DURATION")]
     pub timeout: Duration,
+    /// How much of that has been used.
+    #[arg(skip)]
+    pub spent: Cell<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

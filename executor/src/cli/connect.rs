@@ -46,6 +46,7 @@ impl Connection {
         let mut placement = Placement::new(namespace);
         placement.app.clone_from(&source.app);
         placement.enforce_namespace = self.given_namespace().is_some();
+        placement.prune = !source.no_prune;
         placement
     }
 }

@@ -1,9 +1,10 @@
 //! What `apply`, `restart` and `destroy` share: show the plan, get it approved, and carry it out.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use stsplan::planner::{Approval, MAX_STATE_BYTES};
-use stsplan::{ApplyOptions, KubeCluster, Session};
+use stsplan::{ApplyOptions, Error, KubeCluster, Session};
 
 use crate::args::Execution;
 use crate::failure::{ERROR, Failure, HOW_TO_GO_ON, REFUSED};
@@ -23,10 +24,12 @@ pub async fn execute(
     session
         .await_turn(|holder| terminal::tell(&format!("waiting for the Lease of {holder} to be renewed or to expire")))
         .await?;
-    let plan = session.plan().await?;
+    let plan = execution.bounded(async { Ok(session.plan().await?) }).await?;
     let approval = match &saved {
         Some((name, bytes)) => Approval::from_saved(name, bytes, &plan)?,
-        None => Approval::of(&plan),
+        // With nobody to review the plan, it is the manifests that are approved.
+        None if execution.yes => Approval::of(&plan),
+        None => Approval::exactly(&plan),
     };
     terminal::print_plan(&plan)?;
     if session.is_converged() {
@@ -40,12 +43,26 @@ pub async fn execute(
         terminal::confirm()?;
     }
     let mut display = Display::new(&plan);
-    let options = ApplyOptions::default().timeout(execution.timeout).stop_on(interruption());
+    let options = ApplyOptions::default().timeout(execution.time_left()).stop_on(interruption());
     session.apply(&approval, options.on_progress(move |progress| display.show(progress))).await?;
     if plan.steps.is_empty() && plan.waiting_on.is_empty() {
         Ok(())
     } else {
         terminal::print(&format!("{}: done\n", plan.app))
+    }
+}
+
+impl Execution {
+    fn time_left(&self) -> Duration {
+        self.timeout.saturating_sub(self.spent.get())
+    }
+
+    /// Counts reading and probing against `--timeout`. The time that a person takes to answer does not count.
+    pub async fn bounded<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let start = Instant::now();
+        let result = tokio::time::timeout(self.time_left(), work).await;
+        self.spent.update(|spent| spent + start.elapsed());
+        result.map_err(|_| Error::Timeout(vec!["the API server and the application to answer".into()]))?
     }
 }
 

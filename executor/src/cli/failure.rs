@@ -33,6 +33,7 @@ impl From<Error> for Failure {
             Error::Unapproved { .. } => {
                 (REFUSED, "The cluster has changed since the plan was made. Review a new plan.")
             }
+            Error::Superseded(_) => (REFUSED, "Review a new plan before you go on: this run would undo that change."),
             Error::Timeout(_) => (NOT_CONVERGED, HOW_TO_GO_ON),
             Error::Paused => (NOT_CONVERGED, ""),
             Error::Interrupted | Error::Write(_) => (ERROR, HOW_TO_GO_ON),

@@ -39,12 +39,13 @@ fn empty(path: &Path, advice: &str) -> Failure {
 
 pub fn manifests(source: &Source) -> Result<Manifests, Failure> {
     let mut manifests = if source.allow_unknown_fields { Manifests::lenient() } else { Manifests::default() };
+    let mut skipped = Vec::new();
     for path in &source.files {
         let is_folder = !is_stdin(path) && path.is_dir();
         if is_folder && path.join("Chart.yaml").is_file() {
             return Err(Failure::error(format!("{} is a helm chart; pipe `helm template` into `-f -`", name_of(path))));
         }
-        let files = if is_folder { files_in(path, source.recursive)? } else { vec![path.clone()] };
+        let files = if is_folder { files_in(path, source.recursive, &mut skipped)? } else { vec![path.clone()] };
         if files.is_empty() {
             return Err(empty(path, "only its .yaml, .yml and .json files are read, and its folders only with -R"));
         }
@@ -55,11 +56,14 @@ pub fn manifests(source: &Source) -> Result<Manifests, Failure> {
             }
         }
     }
+    let named = Vec::from_iter(source.files.iter().filter_map(|path| path.canonicalize().ok()));
+    skipped.retain(|folder| !folder.canonicalize().is_ok_and(|folder| named.iter().any(|it| it.starts_with(&folder))));
+    skipped.iter().for_each(|folder| manifests.skip_folder(name_of(folder)));
     Ok(manifests)
 }
 
-/// As in kubectl, links to folders are not followed.
-fn files_in(folder: &Path, recursive: bool) -> Result<Vec<PathBuf>, Failure> {
+/// As in kubectl, links to folders are not followed. `skipped` gets the folders that have manifests and are not read.
+fn files_in(folder: &Path, recursive: bool, skipped: &mut Vec<PathBuf>) -> Result<Vec<PathBuf>, Failure> {
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let mut entries = entries.map_err(|error| unreadable(folder, &error))?;
     entries.sort_by_key(fs::DirEntry::file_name);
@@ -68,8 +72,13 @@ fn files_in(folder: &Path, recursive: bool) -> Result<Vec<PathBuf>, Failure> {
         let path = entry.path();
         let is_manifest =
             path.extension().is_some_and(|ext| ["yaml", "yml", "json"].iter().any(|e| ext.eq_ignore_ascii_case(e)));
-        if recursive && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            files.extend(files_in(&path, true)?);
+        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        if is_folder && recursive {
+            files.extend(files_in(&path, true, skipped)?);
+        } else if is_folder && !entry.file_name().as_encoded_bytes().starts_with(b".") {
+            if !files_in(&path, true, skipped).is_ok_and(|files| files.is_empty()) {
+                skipped.push(path);
+            }
         } else if is_manifest && !path.is_dir() {
             files.push(path);
         }

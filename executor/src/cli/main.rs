@@ -97,18 +97,22 @@ async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
             }
         }
         Command::Restart { app, waivers, execution } => {
-            let (cluster, app, _) = find(&connection, &app).await?;
-            execute(Session::restart(&cluster, app).await?.waiving(waivers.rules), &execution, None).await
+            let (cluster, app, _) = execution.bounded(find(&connection, &app)).await?;
+            let session = execution.bounded(async { Ok(Session::restart(&cluster, app).await?) }).await?;
+            execute(session.waiving(waivers.rules), &execution, None).await
         }
-        Command::Destroy { app, delete_claims, execution } => {
-            let (cluster, app, _) = find(&connection, &app).await?;
+        Command::Destroy { app, delete_claims, waivers, execution } => {
+            let (cluster, app, _) = execution.bounded(find(&connection, &app)).await?;
             let desired = if delete_claims { Desired::destroyed_with_claims(app) } else { Desired::destroyed(app) };
-            execute(Session::new(&cluster, desired), &execution, None).await
+            execute(Session::new(&cluster, desired).waiving(waivers.rules), &execution, None).await
         }
         Command::Controller(settings) => controller::run(&connection, settings).await,
         Command::Install { image } => controller::install(&connection, &image),
         Command::Wrap { source } if !source.waivers.rules.is_empty() => {
             Err(Failure::error("--waive holds for one run; to waive a rule for good, put it in spec.waive"))
+        }
+        Command::Wrap { source } if source.no_prune => {
+            Err(Failure::error("--no-prune holds for one run, and the controller always prunes"))
         }
         Command::Wrap { source } => {
             let placement = connection.placement(&source, connection.given_namespace().unwrap_or("default").into());

@@ -135,6 +135,10 @@ impl Resource {
         self.setting::<String>("approval") == "Manual"
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.setting("paused") && !self.setting::<Vec<String>>("waive").iter().any(|rule| rule == "paused")
+    }
+
     pub fn approved_code(&self) -> &str {
         self.annotations().get(APPROVE_ANNOTATION).map_or("", String::as_str)
     }

@@ -62,7 +62,8 @@ impl Report {
             Error::Request { source, .. } if source.code == 403 => (State::Refused, "forbidden"),
             Error::Write(_) if message.contains(FORBIDDEN) => (State::Refused, "forbidden"),
             Error::Refused(refusals) => (State::Refused, refusals.first().map_or("", |refusal| refusal.code)),
-            Error::Held(_) => (State::Working, ""),
+            Error::Held(_) | Error::Superseded(_) => (State::Working, ""),
+            Error::Paused => (State::Paused, ""),
             _ => (State::Failed, ""),
         };
         Self { state, code, message: message.trim_start_matches("refused:").trim().into(), ..Self::default() }

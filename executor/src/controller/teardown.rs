@@ -1,6 +1,7 @@
 //! The finalizer, and what it does once the resource is deleted.
 
 use serde_json::json;
+use stsplan_planner::policy::Waiver;
 use stsplan_planner::{ApiError, Approval, Desired, Object, ObjectRef, Request, Verb};
 use tracing::info;
 
@@ -68,7 +69,11 @@ impl Worker {
             }
             return Ok(true);
         }
-        let desired = Desired::destroyed_within(app, resource.sets_that_lose_their_claims());
+        // The spec decides, as the record's policy can no longer be changed.
+        if resource.is_paused() {
+            return Err(Error::Paused);
+        }
+        let desired = Desired::destroyed_within(app, resource.sets_that_lose_their_claims()).waiving(Waiver::Paused);
         let mut session = Session::new(cluster, desired).instance(resource.uid());
         let approval = Approval::of(&session.plan().await?);
         Ok(self.apply(resource, &mut session, &approval, State::Deleting).await? == Some(State::Ready))

@@ -75,7 +75,10 @@ pub(super) async fn run(shared: Arc<Shared>, updates: Updates) {
         let is_published = Box::pin(worker.publisher.publish(&shared, &resource, &report)).await;
         let state = report.state;
         drop(report);
-        let is_settled = is_published && matches!(state, State::Ready | State::AwaitingApproval | State::Paused);
+        // Nothing tells a paused teardown that its namespace is being deleted.
+        let is_settled = is_published
+            && matches!(state, State::Ready | State::AwaitingApproval | State::Paused)
+            && !resource.is_deleted();
         let timer = async {
             match session {
                 _ if state == State::Unhealthy => sleep(retry.min(HEALTH_POLL)).await,
@@ -121,7 +124,11 @@ impl Worker {
             }
             session => session?,
         };
-        let mut plan = session.plan().await?;
+        let mut updates = self.updates.clone();
+        let mut plan = tokio::select! {
+            plan = session.plan() => plan?,
+            _ = updates.changed() => return Ok(None),
+        };
         self.shared.metrics.plan_seconds.observe(start.elapsed().as_secs_f64());
         self.follow(resource, &session);
 
@@ -130,16 +137,25 @@ impl Worker {
             self.hold(resource, cluster).await?;
         }
         let (approval, mut state) = (self.approval(resource, &plan), State::Ready);
-        if !session.is_converged() {
-            let Some(end) = self.apply(resource, &mut session, &approval, State::Working).await? else {
-                return Ok(None);
-            };
-            (state, plan) = (end, session.last_plan());
-            self.follow(resource, &session);
-        }
-        let is_approved = !resource.needs_approval() || is_approved(resource, &plan);
-        if state == State::AwaitingApproval && is_approved {
-            return Ok(None);
+        match approval {
+            _ if session.is_converged() => {}
+            None => {
+                // What an earlier spec left half done is not left so while a person decides.
+                let _ = self.recover(resource, cluster).await;
+                state = State::AwaitingApproval;
+            }
+            Some(approval) => match self.apply(resource, &mut session, &approval, State::Working).await? {
+                None => return Ok(None),
+                // It has come to a step that was not approved. The next look shows what needs approval now.
+                Some(State::AwaitingApproval) => {
+                    sleep(STATUS_PACE).await;
+                    return Ok(None);
+                }
+                Some(end) => {
+                    (state, plan) = (end, session.last_plan());
+                    self.follow(resource, &session);
+                }
+            },
         }
         if state == State::Ready && !self.approved.is_null() {
             resource.spend_approval(&self.shared.clients.own).await?;
@@ -169,17 +185,24 @@ impl Worker {
     }
 
     /// What a person has approved is kept in the status, as the plan's digest changes with each step that is taken.
-    fn approval(&mut self, resource: &Resource, plan: &Plan) -> Approval {
+    ///
+    /// `None` if the plan needs an approval that it lacks. Then not even its harmless steps are taken: a pod that
+    /// restarts would get a template or a ConfigMap that nobody has approved.
+    fn approval(&mut self, resource: &Resource, plan: &Plan) -> Option<Approval> {
         if self.approved["generation"] != resource.generation() {
             self.approved = Value::Null;
         }
         if !resource.needs_approval() {
-            return Approval::of(plan);
+            return Some(Approval::of(plan));
         }
-        if is_approved(resource, plan) {
-            self.approved = json!({"generation": resource.generation(), "steps": Approval::of(plan)});
+        if resource.approved_code() == approval_code(resource.generation(), plan) {
+            self.approved = json!({"generation": resource.generation(), "steps": Approval::exactly(plan)});
         }
-        serde_json::from_value(self.approved["steps"].clone()).unwrap_or_default()
+        let given = serde_json::from_value::<Approval>(self.approved["steps"].clone()).ok();
+        let given = given.filter(|given| plan.steps.iter().all(|step| given.allows(step)));
+        // Under a pause or a refusal, the only steps that run are those that finish or undo an interrupted one.
+        let is_held_back = resource.is_paused() || !plan.refusals.is_empty();
+        given.or_else(|| (is_held_back || !plan.needs_approval()).then(|| Approval::of(plan)))
     }
 
     /// Keeps the status up to date meanwhile. `None` if the resource has changed, or the controller is stopping.
@@ -235,8 +258,4 @@ async fn open<'a>(resource: &Resource, app: &App, cluster: &'a KubeCluster) -> R
     let mut placement = Placement::new(app.namespace());
     placement.enforce_namespace = true;
     Ok(Session::open(cluster, &resource.manifests()?, &placement).await?.instance(resource.uid()))
-}
-
-fn is_approved(resource: &Resource, plan: &Plan) -> bool {
-    resource.approved_code() == approval_code(resource.generation(), plan)
 }

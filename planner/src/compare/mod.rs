@@ -10,7 +10,7 @@ mod leftovers;
 mod merge;
 mod ownership;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub(crate) use self::defaults::{Place, canonical, without_defaults};
 pub(crate) use self::fields::{Fields, item_key};
@@ -19,11 +19,12 @@ pub(crate) use self::merge::predict;
 pub(crate) use self::ownership::{LAST_APPLIED, Ownership};
 use crate::app::{APP_LABEL, HOME_ANNOTATION};
 use crate::context::{Context, Verdict};
-use crate::json::{Json, merge_patch};
+use crate::json::{Json, merge_patch, short_digest};
 use crate::notice::Refuse;
 use crate::object::{Object, ObjectRef, SET, content};
 use crate::render::diff;
 use crate::request::{Request, Verb};
+use crate::secrets::{HIDDEN, each_secret};
 
 /// A write that an object needs.
 #[derive(Clone)]
@@ -34,6 +35,10 @@ pub(crate) struct Change {
     /// The changed fields that only a new object can have.
     pub immutable: Vec<&'static str>,
     pub verified: bool,
+    /// Why the server has given no verdict on the object that is to replace this one, though it was asked.
+    pub doubt: Option<String>,
+    /// See [`Step::overwrites`](crate::plan::Step::overwrites).
+    pub overwrites: Option<String>,
     pub wants_diff: bool,
 }
 
@@ -41,10 +46,10 @@ impl Change {
     pub fn creation(id: &ObjectRef, body: &Value, cx: &mut Context<'_>) -> Self {
         // While a namesake is still being deleted, an apply would be judged as a change to that.
         let verified = match cx.observed.get(id) {
-            Some(_) => verify_new(id, body, cx),
+            Some(_) => verify_new(id, body, cx) == Ok(true),
             None => cx.verify(Request::create(id, body.clone()), None),
         };
-        Self { before: Value::Null, after: body.clone(), immutable: Vec::new(), verified, wants_diff: cx.wants_diffs }
+        Self { verified, wants_diff: cx.wants_diffs, ..Self::plain(Value::Null, body.clone()) }
     }
 
     /// `None` if applying `body` would leave the object as it is.
@@ -74,24 +79,44 @@ impl Change {
             }
             Verdict::Rejected(error) if matches!(error.code, 403 | 422) && !change.immutable.is_empty() => {}
             Verdict::Rejected(error) => cx.reject(live.id(), error),
-            Verdict::Unknown => {}
+            Verdict::Failed(_) | Verdict::Unknown => {}
         }
         if !change.immutable.is_empty() {
             change.check_recreation(body, live, cx);
         }
-        Some(Self { wants_diff: cx.wants_diffs, ..change })
+        Some(Self { wants_diff: cx.wants_diffs, overwrites: Some(change.digest_of_old_values(live)), ..change })
     }
 
     /// For an object that has been deleted in order to be replaced.
     pub fn replacement(body: &Value, previous: &Object, cx: &mut Context<'_>) -> Self {
         let before = content(previous.json());
         let predicted = Ownership::for_applying(body, previous).predict(body, &before);
-        let verified = verify_new(previous.id(), body, cx);
+        let verified = verify_new(previous.id(), body, cx) == Ok(true);
         Self { verified, wants_diff: cx.wants_diffs, ..Self::of(previous.id(), before, predicted) }
     }
 
     pub fn of(id: &ObjectRef, before: Value, after: Value) -> Self {
-        Self { immutable: immutable::changed(id, &before, &after), before, after, verified: false, wants_diff: false }
+        Self { immutable: immutable::changed(id, &before, &after), ..Self::plain(before, after) }
+    }
+
+    fn plain(before: Value, after: Value) -> Self {
+        Self { before, after, immutable: Vec::new(), verified: false, doubt: None, overwrites: None, wants_diff: false }
+    }
+
+    /// A secret value counts by the version of its object, so that the digest gives nothing away.
+    fn digest_of_old_values(&self, live: &Object) -> String {
+        let masked = |object: &Value| {
+            let (mut object, mut secrets) = (object.clone(), Vec::new());
+            each_secret(&mut object, &mut |_, value| secrets.push(std::mem::replace(value, HIDDEN.into())));
+            (object, secrets)
+        };
+        let ((before, old_secrets), (after, new_secrets)) = (masked(&self.before), masked(&self.after));
+        let mut old_values = merge_patch(&after, &before);
+        old_values.retain_fields(&|value| !value.is_null() && *value != json!({}));
+        // A status changes the resourceVersion, and leaves the generation alone.
+        let version = live.metadata().get("generation").unwrap_or(&live.metadata()["resourceVersion"]);
+        let is_secret_lost = old_secrets.iter().any(|old| !new_secrets.contains(old));
+        short_digest(&(old_values, is_secret_lost.then_some(version)))
     }
 
     pub fn immutable_fields(id: &ObjectRef, before: &Value, after: &Value) -> Vec<&'static str> {
@@ -102,7 +127,9 @@ impl Change {
         if live.id().holds_data() {
             return cx.refuse(Refuse::ImmutableData.at(live.id(), self.immutable[0]));
         }
-        self.verified = verify_new(live.id(), body, cx) & cx.verify(Request::delete(live, "Background"), Some(live));
+        let verdict = verify_new(live.id(), body, cx);
+        self.doubt = verdict.clone().err();
+        self.verified = (verdict == Ok(true)) & cx.verify(Request::delete(live, "Background"), Some(live));
         if live.id().is(SET) {
             // Which pods restart depends on the template as webhooks leave it, which only an update can show.
             let mut patch = merge_patch(&self.before, &self.after);
@@ -147,13 +174,16 @@ impl Change {
 }
 
 /// The server checks a new object in full before it finds the name taken, so 409 is a pass.
-fn verify_new(id: &ObjectRef, body: &Value, cx: &mut Context<'_>) -> bool {
+///
+/// The error says why a dry run has failed with no verdict.
+fn verify_new(id: &ObjectRef, body: &Value, cx: &mut Context<'_>) -> Result<bool, String> {
     let is_held_by_the_old =
         |message: &str| message.contains("already allocated") || message.contains("exceeded quota");
     match cx.dry_run(Request::new(Verb::Create, id.clone(), body.clone()), None) {
-        Verdict::Accepted(_) => return true,
+        Verdict::Accepted(_) => return Ok(true),
+        Verdict::Failed(error) => return Err(cx.quote(error)),
         Verdict::Rejected(error) if !is_held_by_the_old(&error.message) => cx.reject(id, error),
-        _ => {}
+        Verdict::Rejected(_) | Verdict::Unknown => {}
     }
-    false
+    Ok(false)
 }

@@ -31,11 +31,17 @@ pub struct InputError(pub(crate) String);
 pub(crate) struct Flaw {
     path: Path,
     pub cause: String,
+    /// The name of a field or a choice that this build does not know, if that is the cause.
+    pub unknown: Option<String>,
 }
 
 impl Flaw {
     pub fn new(path: &[&str], cause: impl Into<String>) -> Self {
-        Self { path: Path::of(path), cause: cause.into() }
+        Self { path: Path::of(path), cause: cause.into(), unknown: None }
+    }
+
+    pub fn place(&self) -> String {
+        self.path.to_string()
     }
 
     fn within(mut self, segment: Segment) -> Self {
@@ -57,6 +63,7 @@ impl Flaw {
 pub struct Manifests {
     pub(crate) objects: Vec<(Object, Origin)>,
     pub(crate) app: Option<(StatefulApp, Origin)>,
+    pub(crate) skipped_folders: Vec<String>,
     lenient: bool,
 }
 
@@ -73,6 +80,12 @@ impl Manifests {
         let count = objects.len();
         objects.into_iter().try_for_each(|(value, origin)| self.add_from(value, origin))?;
         Ok(count)
+    }
+
+    /// Has the plan warn that this folder has manifests, and was not read.
+    #[doc(hidden)]
+    pub fn skip_folder(&mut self, name: String) {
+        self.skipped_folders.push(name);
     }
 
     /// Adds an object that a program has made. `name` is for error messages.

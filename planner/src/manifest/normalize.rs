@@ -6,7 +6,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::Flaw;
-use super::syntax::{Path, Segment};
 use crate::compare::{LAST_APPLIED, Place, item_key, rename_account};
 use crate::json::Json;
 use crate::object::{ObjectRef, SECRET, content};
@@ -111,7 +110,7 @@ fn drop_overridden(items: &mut Vec<Value>, names: &[&str]) -> Result<(), Flaw> {
         let is_read = || items[index + 1..=later].iter().any(|other| other["value"].text().contains(&reference));
         if if is_variable { is_read() } else { *item != items[later] } {
             let cause = format!("has the same {} as item {index}; keep one of them", names.join(" and "));
-            return Err(Flaw { path: Path(vec![Segment::Index(later)]), cause });
+            return Err(Flaw::new(&[], cause).in_item(later));
         }
     }
     let mut positions = keys.iter().zip(0..);

@@ -5,7 +5,7 @@
 
 use std::fmt::Display;
 
-use serde::de::value::StrDeserializer;
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde_json::Value;
 
@@ -55,9 +55,14 @@ impl<'de> de::Deserializer<'de> for Reader<'de> {
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, names: &[&str], visitor: V) -> Result<V::Value, Flaw> {
-        match self.value.as_str().filter(|name| names.contains(name)) {
-            Some(name) => visitor.visit_enum(StrDeserializer::new(name)),
-            None => Err(Flaw::new(&[], format!("expected one of {}", names.join(", ")))),
+        let name = self.value.as_str().or(self.value.entries().next().map(|(name, _)| name.as_str()));
+        match (name.filter(|name| names.contains(name)), self.value) {
+            (Some(name), Value::String(_)) => visitor.visit_enum(StrDeserializer::new(name)),
+            (Some(_), _) => visitor.visit_enum(MapAccessDeserializer::new(self.fields(names)?)),
+            (None, _) => {
+                let flaw = Flaw::new(&[], format!("expected one of {}", names.join(", ")));
+                Err(Flaw { unknown: name.map(String::from), ..flaw })
+            }
         }
     }
 
@@ -76,10 +81,8 @@ impl<'a> Reader<'a> {
         if let Some((key, _)) = self.value.entries().find(|(key, _)| !self.lenient && !known.contains(&key.as_str())) {
             let distance = |field: &&&str| strsim::osa_distance(&key.to_lowercase(), &field.to_lowercase());
             let hint = known.iter().min_by_key(distance).filter(|nearest| distance(nearest) <= 2.max(key.len() / 5));
-            return Err(Flaw::new(
-                &[key],
-                hint.map_or("unknown field".into(), |hint| format!("unknown field; did you mean {hint}?")),
-            ));
+            let cause = hint.map_or("unknown field".into(), |hint| format!("unknown field; did you mean {hint}?"));
+            return Err(Flaw { unknown: Some(key.clone()), ..Flaw::new(&[key], cause) });
         }
         Ok(Entries { entries: map.iter(), current: None, lenient: self.lenient })
     }

@@ -68,6 +68,7 @@ impl World {
             let trouble = if member.is_none() { "it has not joined" } else { "it has not caught up" };
             let facts = MemberFacts {
                 trouble: (!self.is_synced(&id, &database, name)).then(|| trouble.into()),
+                is_confirmed: true,
                 is_leader: database.leader.as_ref() == Some(name),
                 is_handed_over: member.is_none_or(|member| member.in_maintenance),
                 is_spare: false,

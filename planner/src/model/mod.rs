@@ -116,8 +116,9 @@ impl World {
         let name = query.name.as_deref().unwrap_or_default();
         let first = ObjectRef::new(&query.api_version, &query.kind, &query.namespace, name);
         let rest = self.state.objects.range(first..).map(|(_, object)| object);
-        let of_kind =
-            rest.take_while(|object| object.id().kind == query.kind && object.id().namespace == query.namespace);
+        let is_near =
+            |id: &ObjectRef| id.kind == query.kind && (query.namespace.is_empty() || id.namespace == query.namespace);
+        let of_kind = rest.take_while(|object| is_near(object.id()));
         of_kind.filter(|object| query.matches(object)).cloned().collect()
     }
 

@@ -154,7 +154,7 @@ impl Trial {
         self.observe(run, false);
         let plan = plan(run.desired, &run.observed);
         self.count_plan(&plan);
-        run.approval = Approval::of(&plan);
+        run.approval = Approval::exactly(&plan);
         self.checker.shown(plan, self.world.clone().step(0));
     }
 

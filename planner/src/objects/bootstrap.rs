@@ -5,7 +5,7 @@
 
 use super::hooks::RUN_ANNOTATION;
 use super::jobs::{self, Outcome};
-use super::{prune, readiness, step};
+use super::{cascade, prune, readiness, step};
 use crate::compare::Change;
 use crate::context::Context;
 use crate::json::{Json, digest};
@@ -61,6 +61,7 @@ pub(crate) fn run(manifest: &Object, policy: &ObjectPolicy, subject: &Subject, c
             readiness::of(live, cx)
         }
         (Some(live), _) => {
+            cascade::refuse_any_loss(live, cx);
             let step = step(Action::Recreate, id, reason, &Change::replacement(&body, live, cx));
             Some(Move { step: Some(step), now: prune::deletion(live) })
         }

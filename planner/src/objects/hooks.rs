@@ -3,10 +3,11 @@
 //! Hooks run once for each release. A release starts when changed manifests change something.
 
 use super::jobs::{self, Outcome};
-use super::{Pending, prune, step, write};
+use super::{Pending, cascade, prune, step, write};
 use crate::compare::Change;
 use crate::context::Context;
-use crate::json::{Json, digest};
+use crate::digest::Digest;
+use crate::json::Json;
 use crate::kinds::{Tier, tier};
 use crate::manifest::Flaw;
 use crate::object::{JOB, Object, POD, SET};
@@ -113,20 +114,22 @@ pub(crate) fn schedule(hooks: &[(&Object, Hook)], pending: &Pending, schedule: &
 }
 
 fn release(hooks: &[(&Object, Hook)], pending: &Pending, cx: &Context<'_>) -> Release {
-    let hooks_digest = digest(&Vec::from_iter(hooks.iter().map(|(manifest, _)| manifest.json())));
+    let (app, hooks_digest) =
+        (&cx.desired.app, Digest::of(hooks.iter().map(|(manifest, _)| manifest.json()).collect()));
     let last = cx.stored.as_ref().and_then(|record| record.release.clone());
     let is_first = cx.stored.is_none() && !pending.is_installed;
     let is_due = match &last {
-        Some(last) if last.manifests_digest == cx.desired.digest => false,
-        Some(last) => !last.finished || pending.has_changes || last.hooks_digest != hooks_digest,
+        Some(last) if cx.desired.digest.was_stored_as(&last.manifests_digest, app) => false,
+        Some(last) => !last.finished || pending.has_changes || !hooks_digest.was_stored_as(&last.hooks_digest, app),
         // To adopt what helm installed runs no hook, unless something changes.
         None => is_first || pending.has_changes || cx.stored.is_some(),
     };
     let install = is_first || last.as_ref().is_some_and(|last| last.install && !last.finished);
     let number = last.as_ref().map_or(1, |last| last.number.wrapping_add(1));
-    let manifests_digest = cx.desired.digest.clone();
-    let new = Release { number, install, finished: !is_due, manifests_digest, hooks_digest, ..Release::default() };
-    last.filter(|_| !is_due).unwrap_or(new)
+    last.filter(|_| !is_due).unwrap_or_else(|| {
+        let [manifests_digest, hooks_digest] = [&cx.desired.digest, &hooks_digest].map(|it| it.stored(app).to_owned());
+        Release { number, install, finished: !is_due, manifests_digest, hooks_digest, ..Release::default() }
+    })
 }
 
 /// One hook's runs in one release. It has two if it is both a pre- and a post-hook.
@@ -164,6 +167,7 @@ impl Runs<'_> {
             }
             if self.hook.delete_on_success && !self.release.hooks_done.contains(&cleaned) {
                 let live = cx.observed.get(id);
+                live.into_iter().for_each(|live| cascade::refuse_any_loss(live, cx));
                 let step = Step::new(Action::Delete, id.clone(), format!("{} hook has run", event.name));
                 let step = Some(step).filter(|_| is_left || self.subject.live.is_some());
                 let stage = Stage { wave: i64::MAX, part: Part::Cleanup, ..stage };
@@ -176,7 +180,8 @@ impl Runs<'_> {
     /// `None` once this run's Job has succeeded.
     fn run_job(&self, event: &Event, cx: &mut Context<'_>) -> Option<Move> {
         let id = self.manifest.id();
-        let run = format!("{}-{}-{}", self.release.number, &cx.desired.digest[..8], event.name);
+        let manifests = self.release.manifests_digest.get(..8).unwrap_or_default();
+        let run = format!("{}-{}-{}", self.release.number, manifests, event.name);
         let mut body = self.manifest.json().clone();
         body.put(&["metadata", "annotations", RUN_ANNOTATION], &*run);
         let Some(live) = &self.subject.live else {
@@ -192,6 +197,7 @@ impl Runs<'_> {
             };
             return Some(Move { step: None, now });
         }
+        cascade::refuse_any_loss(live, cx);
         let step = step(Action::Recreate, id, "", &Change::replacement(&body, live, cx));
         Some(Move { step: Some(step), now: prune::deletion(live) })
     }

@@ -1,6 +1,8 @@
 //! The rules for every kind but StatefulSet.
 
+pub(crate) mod admission;
 pub(crate) mod bootstrap;
+pub(crate) mod cascade;
 pub(crate) mod configuration;
 pub(crate) mod hooks;
 pub(crate) mod jobs;
@@ -12,12 +14,14 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use self::admission::NextPod;
 use crate::compare::Change;
 use crate::context::Context;
-use crate::notice::{Refuse, Warn};
+use crate::kinds::is_built_in;
+use crate::notice::{Refuse, Wait, Warn};
 use crate::object::{CLAIM, CONFIG_MAP, DAEMON_SET, DEPLOYMENT, JOB, Object, ObjectRef, POD, SECRET, SERVICE};
 use crate::plan::{Action, Step};
-use crate::policy::ObjectPolicy;
+use crate::policy::{ObjectPolicy, Waiver};
 use crate::request::Request;
 use crate::subject::{Subject, foreign_values, rebuilt, remembered};
 use crate::work::{Move, Now, Work};
@@ -31,6 +35,7 @@ pub(crate) struct Pending {
     pub is_installed: bool,
     /// Workloads whose pods are replaced.
     pub restarting: BTreeSet<ObjectRef>,
+    pub pruned: Vec<ObjectRef>,
 }
 
 impl Pending {
@@ -45,6 +50,7 @@ pub(crate) fn write(manifest: &Object, subject: &Subject, pending: &mut Pending,
     let Some(live) = &subject.live else {
         let next = create(manifest, subject, cx)?;
         pending.has_changes = true;
+        cx.changes_admission |= decides_admission(id);
         return Some(next);
     };
     let growth = if id.is(CLAIM) { volume_claim::check(&mut body, live, cx)? } else { None };
@@ -58,7 +64,9 @@ pub(crate) fn write(manifest: &Object, subject: &Subject, pending: &mut Pending,
     }
     let is_recreate = !change.immutable.is_empty();
     let replaces_pods = (id.is_any(&[DEPLOYMENT, DAEMON_SET]) && (is_recreate || change.alters(&["spec", "template"])))
-        || (id.is(POD) && change.alters(&["spec"]));
+        || (id.is(POD) && change.alters(&["spec"]))
+        || (!is_built_in(&id.api_version) && change.alters(&["spec", "template", "spec", "containers"]));
+    cx.changes_admission |= decides_admission(id);
     pending.restarting.extend(replaces_pods.then(|| id.clone()));
     if replaces_pods && change.after["spec"]["paused"] == true {
         cx.warn(Warn::Paused.about(id));
@@ -85,7 +93,27 @@ pub(crate) fn write(manifest: &Object, subject: &Subject, pending: &mut Pending,
             format!("{}{}", change.summary(), if replaces_pods { "; its controller replaces its pods" } else { "" });
         (Action::Update, reason, Work::apply("updated", live, body))
     };
-    Some(Move { step: Some(Step { replaces_pods, ..step(action, id, reason, &change) }), now: Now::Send(work) })
+    let doubt = change.doubt.clone().map(Wait::SuccessorUnchecked);
+    let doubt = doubt.or_else(|| check_next_pod(live, &change, cx).map(Wait::PodUnchecked));
+    let now = doubt.map_or(Now::Send(work), |wait| Now::wait(wait.on(id)));
+    Some(Move { step: Some(Step { replaces_pods, ..step(action, id, reason, &change) }), now })
+}
+
+fn decides_admission(id: &ObjectRef) -> bool {
+    id.api_version == "v1" && ["Namespace", "LimitRange", "ResourceQuota"].contains(&&*id.kind)
+}
+
+/// For a workload whose pods stop before their successors are made.
+fn check_next_pod(live: &Object, change: &Change, cx: &mut Context<'_>) -> Option<String> {
+    let (id, spec) = (live.id(), &change.after["spec"]);
+    let stops_first = id.is(DAEMON_SET) || spec["strategy"]["type"] == "Recreate";
+    let stops = !change.immutable.is_empty() || (stops_first && change.alters(&["spec", "template"]));
+    if !id.is_any(&[DEPLOYMENT, DAEMON_SET]) || !stops || !change.verified || spec["replicas"] == 0 {
+        return None;
+    }
+    let (name, template) = (id.name.clone(), spec["template"].clone());
+    let doubt = NextPod { workload: live, name, template, is_needed: true, predecessor: None, turn: 0 }.check(cx);
+    doubt.filter(|_| !cx.desired.policy.waives(Waiver::PodAdmitted))
 }
 
 fn create(manifest: &Object, subject: &Subject, cx: &mut Context<'_>) -> Option<Move> {
@@ -112,9 +140,7 @@ fn delete_old(body: &Value, live: &Object, cx: &mut Context<'_>) -> Work {
     if id.is_any(&[CONFIG_MAP, SECRET]) && cx.desired.policy.object(id).is_some_and(keeps_values) {
         cx.refuse(Refuse::PreservedData.at(id, "data"));
     }
-    if let Some(claim) = prune::owned_claim(live, cx) {
-        cx.refuse(Refuse::OwnsClaim(claim.id()).at(id, ""));
-    }
+    cascade::refuse_any_loss(live, cx);
     if id.is(SERVICE) && live.spec()["type"] == "LoadBalancer" {
         cx.warn(Warn::NewAddress.about(id));
     }
@@ -123,5 +149,6 @@ fn delete_old(body: &Value, live: &Object, cx: &mut Context<'_>) -> Work {
 }
 
 pub(crate) fn step(action: Action, id: &ObjectRef, reason: impl Into<String>, change: &Change) -> Step {
-    Step { unverified: !change.verified, diff: change.diff(), ..Step::new(action, id.clone(), reason) }
+    let (unverified, overwrites) = (!change.verified, change.overwrites.clone());
+    Step { unverified, overwrites, diff: change.diff(), ..Step::new(action, id.clone(), reason) }
 }

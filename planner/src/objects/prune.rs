@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::cascade;
 use super::hooks::{self, Timing};
 use crate::context::Context;
 use crate::desired::{Aim, Losses};
@@ -9,7 +10,7 @@ use crate::kinds::{Tier, tier};
 use crate::notice::Warn;
 use crate::object::{CLAIM, DAEMON_SET, DEPLOYMENT, JOB, Object, ObjectRef, POD, SET};
 use crate::plan::{Action, Step};
-use crate::request::{Query, Request};
+use crate::request::Request;
 use crate::schedule::{Part, Phase, Stage};
 use crate::subject::terminating;
 use crate::work::{Move, Now, Work};
@@ -35,22 +36,15 @@ pub(crate) fn is_removed(member: &Object, cx: &mut Context<'_>) -> bool {
         {
             Warn::Kept("a controller has taken it over")
         }
-        _ if !id.is(SET) && owned_claim(member, cx).is_some() => Warn::Kept("a claim that it owns would go with it"),
         Aim::Converge { prune: false } => Warn::NotPruned,
-        _ => return true,
+        _ if member.is_terminating() => return true,
+        Aim::Converge { prune: true } | Aim::Destroy(_) => match cascade::loss(member, cx) {
+            Some(loss) => Warn::Cascade(loss),
+            None => return true,
+        },
     };
     cx.warn(warning.about(id));
     false
-}
-
-/// A claim that the garbage collector would delete along with this object.
-pub(super) fn owned_claim<'a>(owner: &Object, cx: &mut Context<'a>) -> Option<&'a Object> {
-    let namespace = &owner.id().namespace;
-    let claims = Query::of(CLAIM, namespace);
-    if !namespace.is_empty() && !cx.observed.answered.contains(&claims) {
-        cx.want(claims.optional());
-    }
-    cx.observed.named(CLAIM, namespace, "").find(|claim| claim.is_owned_by(owner))
 }
 
 /// The reverse of the order of creation.

@@ -7,9 +7,9 @@ use super::objects::{Fill, Name};
 use super::{AdapterName, Call, Connection, Custom, ObjectPolicy, Policy, Recipient, Role, SetPolicy};
 use crate::facts::{Hook, PLACEHOLDERS};
 use crate::json::Json;
-use crate::kinds::{Tier, pod_spec_path, tier};
+use crate::kinds::{Tier, is_built_in, pod_spec_path, tier};
 use crate::manifest::Flaw;
-use crate::object::{Object, ObjectRef, SECRET, SET};
+use crate::object::{JOB, Object, ObjectRef, SECRET, SET};
 use crate::objects::hooks::Timing;
 use crate::order;
 
@@ -91,13 +91,20 @@ impl Policy {
             require(is_ordinary, "", format!("{kind}/{name} is a hook, which the policy can't name")).map(|()| found[0])
         };
         let named = |name: &Name| find(name.parts().0, name.parts().1);
-        let all_sets = |field: &str, names: &[String]| each(field, names, |name, _| find(SET.1, name).map(drop));
+        // Another group's kind of the same name, such as OpenKruise's StatefulSet, is changed by its own controller.
+        let built_in = |kind: &str, name: &str| {
+            let (object, id) = find(kind, name).map(|object| (object, object.id()))?;
+            let cause = format!("{id} is of {}, and this policy holds only for Kubernetes' own {kind}", id.api_version);
+            require(is_built_in(&id.api_version), "", cause).map(|()| object)
+        };
+        let all_sets = |field: &str, names: &[String]| each(field, names, |name, _| built_in(SET.1, name).map(drop));
         let quorums =
             each("quorums", &self.quorums, |quorum, _| all_sets("sets", &Vec::from_iter(quorum.sets.iter().cloned())));
         let sets = each("sets", &self.sets, |set, _| {
-            find(SET.1, &set.name).map_err(|flaw| flaw.under("name"))?;
+            built_in(SET.1, &set.name).map_err(|flaw| flaw.under("name"))?;
             let workload = set.sentinel.as_ref().and_then(|sentinel| sentinel.workload.as_ref());
-            workload.map(named).transpose().map(drop).map_err(|flaw| flaw.under("workload").under("sentinel"))
+            let workload = workload.map(|name| built_in(name.parts().0, name.parts().1));
+            workload.transpose().map(drop).map_err(|flaw| flaw.under("workload").under("sentinel"))
         });
         let all_objects = each("objects", &self.objects, |policy, _| {
             let object = named(&policy.name).map_err(|flaw| flaw.under("name"))?;
@@ -105,7 +112,8 @@ impl Policy {
             let is_first = tier(object.id()) == Tier::Foundation;
             require(policy.after.is_empty() || !is_first, "after", "Namespaces and CRDs always come first")?;
             each("bootstrap", &policy.bootstrap, |name, _| {
-                require(find(SET.1, name)?.id().namespace == object.id().namespace, "", "is in another namespace")
+                built_in(JOB.1, policy.name.parts().1)?;
+                require(built_in(SET.1, name)?.id().namespace == object.id().namespace, "", "is in another namespace")
             })?;
             each("preserve", &policy.preserve, |field, _| check_field(field, object.id()))?;
             each("fill", &policy.fill, |fill, _| all_sets("sets", &fill.sets).and(check_target(fill, object)))
@@ -122,6 +130,8 @@ fn check_connection(connection: &Connection) -> Checked {
     let is_verified_one_way =
         connection.tls.as_ref().is_none_or(|tls| tls.ca_secret.is_some() != tls.insecure_skip_verify);
     require(is_verified_one_way, "connection.tls", "needs either caSecret or insecureSkipVerify")?;
+    let server_name = connection.tls.as_ref().and_then(|tls| tls.server_name.as_deref());
+    check_placeholders("connection.tls.serverName", server_name.unwrap_or_default(), &PLACEHOLDERS)?;
     let has_two_names =
         connection.credentials.as_ref().is_some_and(|it| it.username.is_some() && it.username_key.is_some());
     require(!has_two_names, "connection.credentials", "can't have both username and usernameKey")
@@ -168,26 +178,42 @@ fn check_call(call: &Call, set: &SetPolicy) -> Checked {
         let are_headers = http.headers.iter().all(|(name, value)| is_name(name) && !value.contains(char::is_control));
         require(are_headers, "http.headers", "a name or a value has a character that a header can't have")?;
     }
-    call.expect
-        .as_ref()
-        .map_or(Ok(()), |condition| condition.parse().map(drop).map_err(|why| Flaw::new(&["expect"], why)))
+    let known = [&PLACEHOLDERS[..], &["successor"]].concat();
+    for word in call.exec.iter().flat_map(|exec| &exec.command) {
+        check_placeholders("exec.command", word, &known)?;
+    }
+    if let Some(http) = &call.http {
+        check_placeholders("http.path", &http.path, &known)?;
+        check_placeholders("http.body", http.body.as_deref().unwrap_or_default(), &known)?;
+        http.headers.values().try_for_each(|value| check_placeholders("http.headers", value, &known))?;
+    }
+    call.expect.as_ref().map_or(Ok(()), |condition| condition.check().map_err(|why| Flaw::new(&["expect"], why)))
+}
+
+/// Each `{word}`, but for a shell's `${word}`, curl's `%{word}`, a Go template's `{{word}}` and awk's statements.
+fn placeholders(text: &str) -> impl Iterator<Item = &str> {
+    let starts = text.match_indices('{').filter(|(at, _)| !text[..*at].ends_with(['$', '%', '{']));
+    let words = starts.filter_map(|(at, _)| Some(text[at + 1..].split_once('}')?.0));
+    let is_word = |word: &&str| {
+        word.starts_with(|c: char| c.is_ascii_alphabetic())
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    words.filter(is_word).filter(|word| !["print", "exit", "next"].contains(word))
+}
+
+fn check_placeholders(field: &str, text: &str, known: &[&str]) -> Checked {
+    placeholders(text).try_for_each(|word| {
+        require(known.contains(&word), field, format!("{{{word}}} is not one of {}", known.join(", ")))
+    })
 }
 
 fn check_fill(fill: &Fill, object: &ObjectPolicy) -> Checked {
     require(fill.env.is_some() != fill.field.is_some(), "", "needs either env or field")?;
     require(!fill.sets.is_empty(), "sets", "names no StatefulSet")?;
-    let words = fill.format.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-    for word in
-        words.filter(|word| word.chars().all(char::is_alphabetic) && !fill.format.contains(&format!("${{{word}}}")))
-    {
-        let known = PLACEHOLDERS.join(", ");
-        require(PLACEHOLDERS.contains(&word), "format", format!("{{{word}}} is not one of {known}"))?;
-        let is_awaited = fill.sets.iter().all(|set| object.bootstrap.contains(set)) && !fill.once;
-        let cause =
-            "{ip} changes at each restart, so only the sets' bootstrap Job can have it, without once; use {host}";
-        require(word != "ip" || is_awaited, "format", cause)?;
-    }
-    Ok(())
+    check_placeholders("format", &fill.format, &PLACEHOLDERS)?;
+    let is_awaited = fill.sets.iter().all(|set| object.bootstrap.contains(set)) && !fill.once;
+    let cause = "{ip} changes at each restart, so only the sets' bootstrap Job can have it, without once; use {host}";
+    require(is_awaited || !fill.format.replace("${ip}", "").contains("{ip}"), "format", cause)
 }
 
 fn check_target(fill: &Fill, object: &Object) -> Checked {

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use super::Port;
-use crate::facts::{Address, Hook};
+use super::{Condition, Port};
+use crate::facts::Hook;
 
 /// An adapter without code. Each check is made for each member. A hook is repeated until its check holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -83,7 +82,7 @@ pub struct Http {
 pub struct Exec {
     /// The program and its arguments. No shell reads them.
     pub command: Vec<String>,
-    /// The default is the pod's first.
+    /// The default is the pod template's default container, or else its first.
     pub container: Option<String>,
 }
 
@@ -98,64 +97,6 @@ pub enum Recipient {
     Successor,
     /// The one for which `leader` holds.
     Leader,
-}
-
-/// A CEL expression over `status` (the HTTP status or the exit code), `text` (the body or the standard output), `body`
-/// (that, read as JSON) and `member` (`name`, `ordinal`, `host` and `ip`).
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Condition(String);
-
-const LONGEST_CONDITION: usize = 2000;
-const DEEPEST_CONDITION: u16 = 32;
-/// Each level takes the parser over 100 KiB of stack when it is not optimized.
-const PARSER_STACK: usize = 32 << 20;
-
-impl Condition {
-    /// Whether it holds for a reply. The error says why that can't be told, and may quote the reply.
-    pub fn holds(&self, status: i64, text: &str, member: &Address) -> Result<bool, String> {
-        let body: Value = serde_json::from_str(text).unwrap_or_default();
-        let member = json!({"name": member.name, "ordinal": member.ordinal, "host": member.host, "ip": member.ip});
-        let mut context = cel::Context::default();
-        for (name, value) in [("status", status.into()), ("text", text.into()), ("body", body), ("member", member)] {
-            context.add_variable_from_value(name, to_cel(value));
-        }
-        match context.resolve(&self.parse()?) {
-            Ok(cel::Value::Bool(holds)) => Ok(holds),
-            Ok(_) => Err(format!("`{}` is neither true nor false", self.0)),
-            Err(error) => Err(format!("`{}`: {error}", self.0)),
-        }
-    }
-
-    pub(super) fn parse(&self) -> Result<cel::IdedExpr, String> {
-        if self.0.len() > LONGEST_CONDITION {
-            return Err(format!("longer than {LONGEST_CONDITION} bytes"));
-        }
-        let parse = || {
-            let parsed = cel::parser::Parser::new().max_recursion_depth(DEEPEST_CONDITION).parse(&self.0);
-            parsed.map_err(|errors| format!("not CEL: {}", errors.errors.first().map_or("", |error| &error.msg)))
-        };
-        std::thread::scope(|scope| {
-            let parser = std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, parse);
-            parser.map_err(|error| error.to_string())?.join().unwrap_or_else(|_| Err("not CEL".into()))
-        })
-    }
-}
-
-/// cel's own conversion makes a positive number unsigned, and then `body.count - 1` is an error.
-fn to_cel(value: Value) -> cel::Value {
-    match value {
-        Value::Null => cel::Value::Null,
-        Value::Bool(flag) => flag.into(),
-        Value::Number(number) => (number.as_i64().map(cel::Value::Int))
-            .or(number.as_u64().map(cel::Value::UInt))
-            .unwrap_or(cel::Value::Float(number.as_f64().unwrap_or_default())),
-        Value::String(text) => text.into(),
-        Value::Array(items) => Vec::from_iter(items.into_iter().map(to_cel)).into(),
-        Value::Object(map) => {
-            let entries = map.into_iter().map(|(key, value)| (key, to_cel(value)));
-            entries.collect::<std::collections::HashMap<_, _>>().into()
-        }
-    }
 }
 
 impl Custom {

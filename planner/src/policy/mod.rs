@@ -4,7 +4,9 @@
 
 mod checks;
 pub(crate) mod completion;
+mod condition;
 mod connection;
+mod cost;
 mod custom;
 mod document;
 mod field;
@@ -20,9 +22,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+#[doc(hidden)]
+pub use self::condition::Condition;
 pub use self::connection::{Connection, Credentials, Port, Tls};
 #[doc(hidden)]
-pub use self::custom::{Call, Condition, Custom, Exec, Http, Recipient};
+pub use self::custom::{Call, Custom, Exec, Http, Recipient};
 pub use self::document::schema;
 pub(crate) use self::document::{GROUP, StatefulApp};
 pub(crate) use self::objects::ObjectPolicy;

@@ -8,6 +8,8 @@ use crate::facts::Hook;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Protocol {
     pub hooks: BTreeSet<Hook>,
+    /// In a cluster that works, some member says that it leads.
+    pub has_leader: bool,
     /// Every member leads something, so each hands over.
     pub all_hand_over: bool,
     /// A drain moves leadership too, so no handover comes before it.
@@ -18,6 +20,19 @@ pub(crate) struct Protocol {
     pub votes: bool,
     /// A new member has to be joined before the next is added.
     pub grows_by_one: bool,
+    pub old_data: OldData,
+}
+
+/// What becomes of a drained member's data, if a new member starts on its claim.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum OldData {
+    /// The application brings it up to date, or turns the member away.
+    #[default]
+    IsSeenTo,
+    /// The adapter drops it before the member joins.
+    IsDropped,
+    /// Nobody has said, so it might win over newer data.
+    MayWin,
 }
 
 impl Protocol {
@@ -28,6 +43,18 @@ impl Protocol {
 
 impl SetPolicy {
     pub(crate) fn protocol(&self) -> Protocol {
+        let protocol = self.ways_of_its_adapter();
+        let is_declared = self.custom.as_ref().is_some_and(|custom| custom.leader.is_some());
+        let old_data = match self.adapter {
+            Some(AdapterName::RedisCluster) => OldData::IsDropped,
+            Some(AdapterName::Custom | AdapterName::External) if protocol.has(Hook::Drain) => OldData::MayWin,
+            _ => OldData::IsSeenTo,
+        };
+        let has_leader = is_declared || (protocol.has(Hook::Handover) && !protocol.all_hand_over);
+        Protocol { has_leader, old_data, ..protocol }
+    }
+
+    fn ways_of_its_adapter(&self) -> Protocol {
         use Hook::{Drain, Forget, Form, Handover, Join, Rebalance, Resume, Undrain};
         let with = |hooks: &[Hook]| Protocol { hooks: hooks.iter().copied().collect(), ..Protocol::default() };
         let voters = |hooks| Protocol { drain_is_final: true, votes: true, grows_by_one: true, ..with(hooks) };

@@ -39,6 +39,10 @@ pub enum Waiver {
     ScaleDownLock,
     /// A paused application is not changed.
     Paused,
+    /// A pod goes only once the server has admitted its successor, in a dry run.
+    PodAdmitted,
+    /// An object is deleted only once all owners of claims have been read, to see that none goes with it.
+    OwnersKnown,
 }
 
 impl Waiver {
@@ -58,6 +62,8 @@ impl Waiver {
             Self::Join => "join",
             Self::ScaleDownLock => "scale-down-lock",
             Self::Paused => "paused",
+            Self::PodAdmitted => "pod-admitted",
+            Self::OwnersKnown => "owners-known",
         }
     }
 }

@@ -7,7 +7,7 @@ mod text;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use crate::object::{CLAIM, ObjectRef, POD};
+use crate::object::{CLAIM, ObjectRef, POD, SECRET, SET};
 use crate::plan::{Action, Plan, Step};
 
 /// Text that is safe on a terminal: control characters, and those that reorder or hide text, are spelled out.
@@ -27,7 +27,7 @@ fn count(number: usize, one: &str, many: &str) -> String {
 }
 
 impl Plan {
-    /// How many steps there are, how many pods restart, and what data is deleted.
+    /// How many steps there are, how many pods restart, and what objects and data are deleted.
     pub fn headline(&self) -> String {
         format!("{}: {}", self.app, self.summary())
     }
@@ -64,11 +64,26 @@ impl Plan {
             members => parts.push(count(members, "member leaves", "members leave")),
         }
         let claims = Vec::from_iter(self.deleted_claims().into_iter().map(|claim| claim.name));
+        let deleted = self.deleted_objects();
+        parts.extend(deletions(&deleted));
         parts.push(match claims.len() {
+            0 if deleted.iter().any(|id| id.is(SECRET)) => "no claim is deleted".into(),
             0 => "no data is deleted".into(),
             number => format!("DATA IS DELETED in {}: {}", count(number, "claim", "claims"), fold_names(&claims)),
         });
         parts.join(", ")
+    }
+
+    /// Without claims, which the headline names anyway, and hooks that this plan makes and then clears away.
+    fn deleted_objects(&self) -> BTreeSet<&ObjectRef> {
+        let targets = |actions: &[Action]| {
+            BTreeSet::from_iter(self.steps.iter().filter(|it| actions.contains(&it.action)).map(|it| &it.target))
+        };
+        let mut deleted = targets(&[Action::Delete]);
+        deleted.retain(|id| !id.is(CLAIM));
+        let made = targets(&[Action::Create, Action::Recreate]);
+        deleted.retain(|id| id.is(SET) || !made.contains(id));
+        deleted
     }
 
     /// The steps, with each run of like ones as one row.
@@ -83,6 +98,21 @@ impl Plan {
 
     fn name_of(&self, target: &ObjectRef) -> String {
         format!("{target}{}", elsewhere(target, &self.namespace))
+    }
+}
+
+/// Counts the objects, and names those that are hardest to bring back.
+fn deletions(deleted: &BTreeSet<&ObjectRef>) -> Option<String> {
+    const MOST_NAMES: usize = 6;
+    let precious = [SET, SECRET].into_iter().flat_map(|kind| deleted.iter().filter(move |id| id.is(kind)));
+    let mut names = Vec::from_iter(precious.map(ToString::to_string));
+    let total = count(deleted.len(), "object is deleted", "objects are deleted");
+    names.truncate(MOST_NAMES);
+    match (names.len(), deleted.len() - names.len()) {
+        (0, 0) => None,
+        (0, _) => Some(total),
+        (_, 0) => Some(format!("{total} ({})", names.join(", "))),
+        (_, more) => Some(format!("{total} ({} and {more} more)", names.join(", "))),
     }
 }
 

@@ -1,13 +1,12 @@
 //! What the application in a set's pods has said, and the hooks that follow from it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::gates;
 use super::member::Health;
 use super::outages::{Outage, notices};
 use super::{Act, Goal, Set};
-use crate::context::Context;
 use crate::facts::{Facts, Hook, HookCall, Peer, Probe};
 use crate::notice::{Notice, Wait};
 use crate::object::ObjectRef;
@@ -34,6 +33,8 @@ pub(super) struct Application {
     /// Whether there is more to a departure than the scale-down.
     pub tracks_departures: bool,
     pub is_unformed: bool,
+    /// The members that run and have not answered, each with why.
+    pub silent: BTreeMap<u32, String>,
     pub unjoined: BTreeSet<u32>,
     pub drained: BTreeSet<u32>,
     pub to_hand_over: BTreeSet<u32>,
@@ -55,6 +56,7 @@ impl Set {
             policy: self.policy.clone(),
             is_staying: self.wanted.members.contains(&ordinal),
             is_outdated: self.outdated.contains(&ordinal),
+            container: self.now.container.clone(),
         }
     }
 
@@ -75,8 +77,14 @@ impl Set {
             let leads =
                 if application.protocol.all_hand_over { !says(|it| it.is_handed_over) } else { member.is_leader };
             application.to_hand_over.extend((leads && !is_unjoined).then_some(ordinal));
+            let silence = said.map_or(Some("its adapter says nothing of it".into()), |it| it.silence().cloned());
+            let is_silent = silence.is_some() && !member.has_stopped(self.now.container.as_deref());
+            if is_silent && !facts.is_unformed {
+                application.silent.extend(silence.clone().map(|why| (ordinal, why)));
+            }
             if member.health.is_ready() && !facts.is_unformed && !self.rules.waives(Waiver::MemberReady) {
-                member.trouble = said.map_or(Some("its adapter says nothing of it".into()), |it| it.trouble.clone());
+                member.trouble = said.filter(|_| !is_silent).and_then(|it| it.trouble.clone());
+                member.silence = silence;
             }
             if member.trouble.is_some() {
                 member.health = Health::Unready;
@@ -86,34 +94,6 @@ impl Set {
         }
         application.is_unformed = answer.facts.as_ref().is_ok_and(|facts| facts.is_unformed);
         self.application = Application { answer: Some(answer), ..application };
-    }
-
-    /// Drops from the record what has been done, or has lost its point.
-    pub(super) fn settle_debts(&mut self, cx: &mut Context<'_>) {
-        let mut owed = std::mem::take(&mut cx.record.notes_on(&self.id).owed);
-        self.application.owed = owed.clone();
-        let Application { answer, protocol, .. } = &self.application;
-        let is_due = |hook: Hook, target: &ObjectRef| protocol.has(hook) && !cx.has_finished(hook, target);
-        owed.rebalance &= is_due(Hook::Rebalance, &self.id);
-        // A cluster that is scaled to nothing comes back as it was left.
-        let is_shut_down = answer.is_none() && self.policy.protocol().has(Hook::Resume);
-        let is_expected = |it: &u32| self.now.members.contains(it) || self.wanted.members.contains(it);
-        owed.resumptions.retain(|it| is_shut_down || (is_expected(it) && is_due(Hook::Resume, &self.pod_id(*it))));
-        owed.departures.retain(|&ordinal| {
-            let pod = self.pod_id(ordinal);
-            match (self.now.members.contains(&ordinal), self.wanted.members.contains(&ordinal)) {
-                (true, false) => true,
-                (true, true) => {
-                    let may_be_out = protocol.drain_is_final && matches!(self.application.facts(), Some(Err(_)));
-                    may_be_out || self.is_expelled(ordinal) || is_due(Hook::Undrain, &pod)
-                }
-                (false, _) => {
-                    self.leaving.contains(&ordinal) || self.retirement(ordinal).is_some() || is_due(Hook::Forget, &pod)
-                }
-            }
-        });
-        cx.record.notes_on(&self.id).owed = owed.clone();
-        self.application.owed = owed;
     }
 
     /// A member whose scale-down has been reverted too late: it has to leave before it can come back.

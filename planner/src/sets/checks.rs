@@ -121,7 +121,7 @@ impl Set {
                 cx.warn(Warn::BudgetSpent { error, is_ready: member.health.is_ready() }.about(&self.id))
             }
             Verdict::Rejected(error) => cx.reject(member.pod.id(), error),
-            Verdict::Accepted(_) | Verdict::Unknown => {}
+            Verdict::Accepted(_) | Verdict::Failed(_) | Verdict::Unknown => {}
         }
     }
 

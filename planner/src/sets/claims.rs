@@ -128,7 +128,7 @@ impl Set {
                         cx.refuse(refusal.at(&self.id, format!("{spec}.resources.requests.storage")));
                     }
                     Verdict::Rejected(error) => cx.reject(claim.object.id(), error),
-                    Verdict::Unknown => {}
+                    Verdict::Failed(_) | Verdict::Unknown => {}
                 }
             }
             let is_in_use = self.members.get(&claim.ordinal).is_some_and(|member| member.health.is_ready());

@@ -26,17 +26,20 @@ const UNWAIVABLE: &str = "one-at-a-time";
 pub(super) const BOUNCE: &[Gate] = &[
     (None, no_pod_is_terminating_unless_budgeted),
     (None, no_replacement_is_due),
+    (Some(Waiver::ClusterHealthy), member_has_answered),
     (Some(Waiver::UpdatedReady), updated_pods_are_ready),
     (Some(Waiver::Budget), budget_allows),
     (Some(Waiver::Zone), no_other_zone_is_down),
     (Some(Waiver::Quorum), majority_outlasts_the_restart),
     (Some(Waiver::ClusterHealthy), cluster_is_healthy_or_can_spare_it),
     (Some(Waiver::Handover), leader_is_known),
+    (Some(Waiver::PodAdmitted), next_pod_is_admitted),
 ];
 pub(super) const SCALE_DOWN: &[Gate] = &[
     (None, controller_has_caught_up),
     (None, no_pod_is_terminating),
     (None, no_member_is_departing),
+    (Some(Waiver::ClusterHealthy), member_has_answered),
     (Some(Waiver::Budget), the_rest_are_ready),
     (Some(Waiver::Quorum), majority_outlasts_the_departure),
     (Some(Waiver::ClusterHealthy), other_members_answer_ready),
@@ -164,7 +167,8 @@ fn other_members_answer_ready(candidate @ &Candidate { set, ordinal, outages, ..
         |(name, said): &(&String, &MemberFacts)| !excused.contains(name) && !said.is_unjoined && !said.is_drained;
     let wait = |(name, said): (&String, &MemberFacts)| {
         let pod = crate::object::ObjectRef { name: name.clone(), ..set.pod_id(ordinal) };
-        let symptom = Wait::MemberNotReady(said.trouble.clone()?).on(&pod);
+        let why = said.trouble.clone()?;
+        let symptom = if said.is_confirmed { Wait::MemberNotReady(why) } else { Wait::HealthUnknown(why) }.on(&pod);
         // Why a pod is out says more than that it does not answer.
         Some(outages.iter().find(|outage| outage.notice.target == pod).map_or(symptom, |outage| outage.notice.clone()))
     };
@@ -185,15 +189,49 @@ fn cluster_is_healthy_or_can_spare_it(candidate: &Candidate<'_>) -> Vec<Notice> 
     }
 }
 
-fn leader_is_known(candidate: &Candidate<'_>) -> Vec<Notice> {
-    let is_gated = candidate.may_be_serving() && candidate.set.application.protocol.has(Hook::Handover);
-    candidate.set.unknown(Waiver::Handover).filter(|_| is_gated).into_iter().collect()
+/// A member that does not answer may be serving, and may lead.
+fn member_has_answered(candidate @ &Candidate { set, ordinal, .. }: &Candidate<'_>) -> Vec<Notice> {
+    match set.application.silent.get(&ordinal) {
+        Some(why) if candidate.may_be_serving() => vec![Wait::HealthUnknown(why.clone()).on(&set.pod_id(ordinal))],
+        _ => Vec::new(),
+    }
+}
+
+/// If no member is seen to lead, the candidate may be the leader, and would go with no handover.
+fn leader_is_known(candidate @ &Candidate { set, .. }: &Candidate<'_>) -> Vec<Notice> {
+    let protocol = &set.application.protocol;
+    if !candidate.may_be_serving() || !(protocol.has(Hook::Handover) || protocol.has_leader) {
+        return Vec::new();
+    }
+    let Some(Ok(facts)) = set.application.facts() else { return set.unknown(Waiver::Handover).into_iter().collect() };
+    let silence = member_has_answered(candidate);
+    // One that says it is not ready may be the very reason that nobody leads.
+    let is_unready = candidate.said().is_some_and(|said| said.trouble.is_some());
+    let members = Vec::from_iter(facts.members.values().filter(|said| !said.is_unjoined && !said.is_drained));
+    let lacks_leader = protocol.has_leader && members.len() > 1 && !facts.members.values().any(|said| said.is_leader);
+    if silence.is_empty() && lacks_leader && !is_unready { vec![Wait::NoLeader.on(&set.id)] } else { silence }
+}
+
+fn next_pod_is_admitted(Candidate { set, health, .. }: &Candidate<'_>) -> Vec<Notice> {
+    match &set.admission_doubt {
+        Some(why) if *health != Some(Health::Down) => vec![Wait::PodUnchecked(why.clone()).on(&set.id)],
+        _ => Vec::new(),
+    }
 }
 
 impl Set {
     /// What the first gate that is shut waits for.
     pub(super) fn gate(&self, gates: &[Gate], ordinal: u32, outages: &[Outage]) -> Option<Vec<Notice>> {
-        let candidate = Candidate { set: self, ordinal, health: self.members.get(&ordinal).map(|m| m.health), outages };
+        let health = self.members.get(&ordinal).map(|member| member.health);
+        // A silent member counts as out for the others' sake. To take it down is judged as for any that is ready.
+        let others: Vec<Outage>;
+        let outages = if health == Some(Health::Available) && self.application.silent.contains_key(&ordinal) {
+            others = outages.iter().filter(|outage| outage.notice.target != self.pod_id(ordinal)).cloned().collect();
+            &others
+        } else {
+            outages
+        };
+        let candidate = Candidate { set: self, ordinal, health, outages };
         let in_force = gates.iter().filter(|(rule, _)| rule.is_none_or(|rule| !self.rules.waives(rule)));
         let mut waits = in_force.map(|(rule, gate)| (rule.map_or(UNWAIVABLE, Waiver::name), gate(&candidate)));
         let (rule, waits) = waits.find(|(_, waits)| !waits.is_empty())?;

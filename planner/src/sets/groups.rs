@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::application::Answer;
 use super::member::is_running;
+use super::spec::main_container;
 use super::{Goal, Set};
 use crate::context::Context;
 use crate::desired::Aim;
@@ -113,7 +114,8 @@ impl Set {
         let peer = |pod: &Object| {
             let ip = pod.status()["podIP"].as_str().map(String::from);
             let address = Address { name: pod.id().name.clone(), ordinal: 0, host: ip.clone().unwrap_or_default(), ip };
-            Peer { address, pod: Some(pod.clone()), policy: self.policy.clone(), is_staying: true, is_outdated: false }
+            let (policy, container) = (self.policy.clone(), main_container(&workload.spec()["template"]));
+            Peer { address, pod: Some(pod.clone()), policy, is_staying: true, is_outdated: false, container }
         };
         cx.observed.named(POD, &id.namespace, name).filter(is_its).map(peer).collect()
     }

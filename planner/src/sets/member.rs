@@ -78,6 +78,8 @@ pub(super) struct Member {
     pub is_behind: bool,
     /// Why the application says that it is not ready, though its pod is.
     pub trouble: Option<String>,
+    /// Why nothing is known of the application in it, which is running.
+    pub silence: Option<String>,
     pub is_leader: bool,
     pub zone: Option<String>,
 }
@@ -89,17 +91,24 @@ pub(super) fn is_running(pod: &Object) -> bool {
 impl Member {
     pub fn new(pod: Object, health: Health, latest: Option<&str>) -> Self {
         let is_behind = latest.is_some() && pod.label(REVISION_LABEL) != latest;
-        Self { pod, health, is_behind, stale: None, trouble: None, is_leader: false, zone: None }
+        Self { pod, health, is_behind, stale: None, trouble: None, silence: None, is_leader: false, zone: None }
     }
 
     pub fn is_running(&self) -> bool {
         is_running(&self.pod)
     }
 
+    /// Whether the kubelet says that the application's own container is not running, whatever its sidecars do.
+    pub fn has_stopped(&self, container: Option<&str>) -> bool {
+        let mut statuses = self.pod.status()["containerStatuses"].items().iter();
+        !self.health.is_ready()
+            && statuses.any(|status| status["name"].as_str() == container && status["state"]["running"].is_null())
+    }
+
     /// `None` for an available member.
     pub fn wait(&self, min_ready_seconds: i64) -> Option<Notice> {
         let wait = match self.health {
-            Health::Available => return None,
+            Health::Available => Wait::HealthUnknown(self.silence.clone()?),
             Health::WarmingUp => Wait::PodWarmingUp(min_ready_seconds),
             Health::Terminating => Wait::PodTerminating,
             Health::Unready | Health::Down => {

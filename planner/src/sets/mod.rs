@@ -7,6 +7,7 @@ mod application;
 mod checks;
 mod claims;
 mod configuration;
+mod debts;
 mod gates;
 mod groups;
 mod member;
@@ -118,6 +119,8 @@ pub(crate) struct Set {
     removal: Removal,
     /// Whether the server has checked the manifest's own replicas and strategy.
     is_verified: bool,
+    /// Why the server has given no verdict on its next pod, though it was asked.
+    admission_doubt: Option<String>,
     is_synced: bool,
     is_settled: bool,
     members: BTreeMap<u32, Member>,

@@ -8,6 +8,7 @@ use crate::notice::{Notice, Wait};
 use crate::policy::Waiver;
 
 /// A member that is not available, or a pod that has yet to go.
+#[derive(Clone)]
 pub(crate) struct Outage {
     pub(super) notice: Notice,
     pub(super) set: String,
@@ -71,7 +72,7 @@ impl Set {
             };
             let is_staying = self.wanted.members.contains(&ordinal) && !is_removed;
             let is_terminating = member.is_some_and(|member| member.health == Health::Terminating);
-            let lasts = is_staying && member.is_some_and(|member| member.stale.is_none());
+            let lasts = is_staying && member.is_some_and(|member| member.stale.is_none() || member.silence.is_some());
             Some(Outage {
                 notice,
                 set: self.id.name.clone(),

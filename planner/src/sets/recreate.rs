@@ -21,6 +21,9 @@ const SETTLING_SECONDS: i64 = 2;
 impl Set {
     /// The next write on the way to deleting the old set.
     pub(super) fn retire(&self, live: &Object) -> Now {
+        if let Some(why) = self.write.as_ref().and_then(|write| write.change.doubt.clone()) {
+            return Now::wait(Wait::SuccessorUnchecked(why).on(&self.id));
+        }
         if let Some(ordinal) = self.would_be_stranded() {
             return Now::wait(Wait::Wedged.on(&self.pod_id(ordinal)));
         }

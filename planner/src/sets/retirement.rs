@@ -9,11 +9,12 @@ use super::outages::MOST_NOTICES;
 use super::{Act, Goal, Set};
 use crate::context::Context;
 use crate::facts::Hook;
-use crate::notice::{Refuse, Wait};
+use crate::notice::{Refuse, Wait, Warn};
 use crate::object::Object;
 use crate::objects::prune;
 use crate::plan::{Action, Step};
-use crate::policy::WhenReused;
+use crate::policy::protocol::OldData;
+use crate::policy::{WhenReused, WhenScaled};
 use crate::request::Request;
 use crate::work::{Now, Work};
 
@@ -94,6 +95,39 @@ impl Set {
             spent.extend((is_retired || goes_anyway || claim.fate == Fate::Going).then_some(index));
         }
         self.growing.retain(|index| !spent.contains(index));
+    }
+
+    /// Judges the claims that new members find in place, and that are not retired.
+    pub(super) fn check_returns(&self, cx: &mut Context<'_>) {
+        let (Goal::Match(_), Some(answer)) = (&self.goal, &self.application.answer) else { return };
+        let is_reused =
+            |claim: &&Claim| claim.fate == Fate::Kept && self.is_wanted(claim) && !self.is_member(claim.ordinal);
+        let (reused, has_members) = (self.claims.iter().filter(is_reused), !answer.probe.members.is_empty());
+        match self.policy.protocol().old_data {
+            OldData::IsDropped if has_members => reused.for_each(|it| cx.warn(Warn::ClaimReused.about(it.object.id()))),
+            OldData::MayWin if self.policy.claims.when_scaled != Some(WhenScaled::Retain) => {
+                let mut undrained = std::mem::take(&mut cx.record.notes_on(&self.id).undrained);
+                // A whole cluster that comes back has no newer data for its own to win over.
+                let is_checked = has_members || !undrained.is_empty();
+                let is_to_be_retired =
+                    |ordinal: u32| self.application.owed.departures.contains(&ordinal) && self.policy.retires_claims();
+                for claim in
+                    reused.filter(|it| is_checked && !undrained.contains(&it.ordinal) && !is_to_be_retired(it.ordinal))
+                {
+                    cx.refuse(Refuse::ClaimUnvetted.at(claim.object.id(), ""));
+                }
+                // The note is first made along with a change, so that nothing is written at rest.
+                if !undrained.is_empty() || self.write.is_some() || self.now.members != self.wanted.members {
+                    undrained.extend(self.now.members.clone().chain(self.wanted.members.clone()));
+                }
+                // With `Retire`, the claim's own annotation says which were drained, and a person can take that back.
+                if self.application.protocol.has(Hook::Drain) && !self.policy.retires_claims() {
+                    undrained.retain(|it| self.wanted.members.contains(it) || !self.now.members.contains(it));
+                }
+                cx.record.notes_on(&self.id).undrained = undrained;
+            }
+            OldData::IsSeenTo | OldData::IsDropped | OldData::MayWin => {}
+        }
     }
 
     pub(super) fn describe_retirement(&self, ordinal: u32) -> Step {

@@ -12,7 +12,7 @@ use super::outages::{Outage, notices};
 use super::spec::Strategy;
 use super::{Act, Goal, Set};
 use crate::facts::Hook;
-use crate::json::Json;
+use crate::json::{Json, short_digest};
 use crate::object::Object;
 use crate::plan::{Action, Step};
 use crate::policy::Waiver;
@@ -130,7 +130,8 @@ impl Set {
 
     pub(super) fn describe_scale_up(&self) -> Step {
         let reason = format!("{} -> {} members", self.now.replicas(), self.widened().len());
-        Step { unverified: !self.is_verified, ..Step::new(Action::ScaleUp, self.id.clone(), reason) }
+        let overwrites = Some(short_digest(&self.now.members));
+        Step { unverified: !self.is_verified, overwrites, ..Step::new(Action::ScaleUp, self.id.clone(), reason) }
     }
 
     pub(super) fn assume_scaled_up(&mut self) {

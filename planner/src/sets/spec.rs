@@ -51,6 +51,8 @@ pub(crate) struct Spec {
     pub strategy_json: Value,
     pub templates: Vec<Volume>,
     pub service_name: String,
+    /// The container that runs the application.
+    pub container: Option<String>,
     pub deletes_claims_with_set: bool,
     pub deletes_claims_with_member: bool,
 }
@@ -73,6 +75,7 @@ impl Spec {
             strategy_json: strategy.clone(),
             templates: spec["volumeClaimTemplates"].items().iter().map(Volume::parse).collect(),
             service_name: spec["serviceName"].text().into(),
+            container: main_container(&spec["template"]),
             deletes_claims_with_set: spec[RETENTION]["whenDeleted"] == "Delete",
             deletes_claims_with_member: spec[RETENTION]["whenScaled"] == "Delete",
         }
@@ -101,6 +104,12 @@ impl Spec {
         let claim_templates = self.templates.iter().map(|template| template.name.clone()).collect();
         Shape { service_name: self.service_name.clone(), claim_templates }
     }
+}
+
+/// As kubectl picks it, but from the template, which has no injected sidecars.
+pub(super) fn main_container(template: &Value) -> Option<String> {
+    let named = template["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"].as_str();
+    named.or(template["spec"]["containers"][0]["name"].as_str()).map(String::from)
 }
 
 /// The members that a set's manifest asks for. Only a pod that the live set owns lends its address.

@@ -62,6 +62,7 @@ impl Set {
             strategy_diff: String::new(),
             removal: super::Removal::default(),
             is_verified: false,
+            admission_doubt: None,
             is_settled: false,
             members: BTreeMap::new(),
             claims: Vec::new(),
@@ -80,12 +81,16 @@ impl Set {
             |pod: Object| Member::new(pod.clone(), Health::of(&pod, set.now.min_ready_seconds, set.time), latest);
         set.members = pods.into_iter().map(|(ordinal, pod)| (ordinal, member(pod))).collect();
         set.find_claims(cx);
-        if set.check_spec(&outcome, cx) {
+        let is_reachable = set.check_spec(&outcome, cx);
+        if is_reachable {
             set.find_write(outcome == present, cx);
-            set.check_pod_template(cx);
             set.find_growth(cx);
         }
         set.find_outdated(cx);
+        if is_reachable {
+            set.check_next_pod(cx);
+            set.check_namesakes(cx);
+        }
         if let Some(base) = base.filter(|_| matches!(set.goal, Goal::Remove) || set.is_being_recreated()) {
             set.owned_claims =
                 cx.observed.named(CLAIM, &id.namespace, "").filter(|c| c.is_owned_by(&base)).cloned().collect();
@@ -123,6 +128,7 @@ impl Set {
         self.turns = self.outdated.range(self.wanted.members.clone()).map(|ordinal| self.turn(*ordinal)).collect();
         self.check_departures(cx);
         self.check_reuse(cx);
+        self.check_returns(cx);
         self.check_disruption(cx);
         self.is_settled = self.unsettled().is_empty();
     }

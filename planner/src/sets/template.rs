@@ -1,45 +1,70 @@
-//! Whether a pod can be made from a set's new template.
-//!
-//! Before Kubernetes 1.34 the server stores a set with an invalid pod spec, and a roll would take a member down for good.
+//! Whether a set's pods can be made again.
 
 use serde_json::{Value, json};
 
 use super::Set;
-use crate::context::{Context, Verdict};
+use super::member::Health;
+use crate::context::Context;
 use crate::json::Json;
-use crate::request::{ApiError, Request, Verb};
+use crate::needs;
+use crate::notice::Refuse;
+use crate::object::{POD, selects};
+use crate::objects::admission::NextPod;
 
 impl Set {
-    pub(super) fn check_pod_template(&self, cx: &mut Context<'_>) {
-        let Some(change) = self.write.as_ref().map(|write| &write.change) else { return };
-        let alters_pods = ["template", "volumeClaimTemplates"].iter().any(|field| change.alters(&["spec", field]));
+    pub(super) fn check_next_pod(&mut self, cx: &mut Context<'_>) {
+        let change = self.write.as_ref().map(|write| &write.change).filter(|change| !change.after.is_null());
+        let alters = |field: &str| change.is_some_and(|change| change.alters(&["spec", field]));
+        let mut outdated = self.outdated.iter().filter_map(|ordinal| self.members.get(ordinal));
+        let running = outdated.find(|member| member.health != Health::Down);
+        let Some(set) = self.subject.base().filter(|_| !self.members.is_empty() && !self.wanted.members.is_empty())
+        else {
+            return;
+        };
         // A verdict on the set itself comes first, as its webhooks may complete the template.
-        if !alters_pods || !change.verified || self.members.is_empty() || self.wanted.members.is_empty() {
+        let is_due = running.is_some() || alters("template") || alters("volumeClaimTemplates");
+        if !is_due || change.is_some_and(|change| !change.verified) {
             return;
         }
         let ordinal = self.wanted.members.start;
-        let request = Request::new(Verb::Create, self.pod_id(ordinal), self.pod(&change.after["spec"], ordinal));
-        // Only validation names a field. Rights, quotas and policies may treat the controller's pod otherwise than ours.
-        if let Verdict::Rejected(error) = cx.dry_run(request, None)
-            && error.code == 422
-            && !error.field.is_empty()
-        {
-            cx.reject(&self.id, &ApiError { field: format!("spec.template.{}", error.field), ..error.clone() });
-        }
+        let pod = NextPod {
+            workload: set,
+            name: self.pod_name(ordinal),
+            template: self.with_claims(&change.map_or(set.spec(), |change| &change.after["spec"])["template"], ordinal),
+            is_needed: running.is_some(),
+            predecessor: running.map(|member| &member.pod),
+            turn: self.outdated.len(),
+        };
+        self.admission_doubt = pod.check(cx);
     }
 
-    fn pod(&self, spec: &Value, ordinal: u32) -> Value {
-        let (template, mut pod) = (&spec["template"], self.pod_id(ordinal).skeleton());
-        for field in ["labels", "annotations"] {
-            pod.put(&["metadata", field], template["metadata"][field].clone());
-        }
+    fn with_claims(&self, template: &Value, ordinal: u32) -> Value {
         let claims = Vec::from_iter(self.wanted.templates.iter().map(|template| &*template.name));
         let own = template["spec"]["volumes"].items().iter().filter(|volume| !claims.contains(&volume["name"].text()));
         let claimed = claims
             .iter()
             .map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": self.claim_name(name, ordinal)}}));
-        pod.put(&["spec"], template["spec"].clone());
-        pod.put(&["spec", "volumes"], Value::from_iter(own.cloned().chain(claimed)));
-        pod
+        let mut template = template.clone();
+        template.put(&["spec", "volumes"], Value::from_iter(own.cloned().chain(claimed)));
+        template
+    }
+
+    /// The controller takes a pod named `web-01` for member 1, and then never makes `web-1` again.
+    pub(super) fn check_namesakes(&self, cx: &mut Context<'_>) {
+        let is_whole = self.now.members == self.wanted.members && self.members.len() == self.now.members.len();
+        let Some(set) = self.subject.base().filter(|_| !(is_whole && self.outdated.is_empty())) else { return };
+        if self.wanted.members.is_empty() {
+            return;
+        }
+        cx.want(needs::pods_of_no_set(set, cx.stored.as_ref()));
+        let prefix = format!("{}-0", self.id.name);
+        for pod in cx.observed.named(POD, &self.id.namespace, &prefix) {
+            let digits = &pod.id().name[prefix.len()..];
+            let is_taken = pod.is_owned_by(set)
+                || (pod.controller().is_none() && selects(&set.spec()["selector"], &pod.metadata()["labels"]));
+            if let Some(ordinal) = digits.parse::<u32>().ok().filter(|_| is_taken && !pod.is_terminating()) {
+                cx.refuse(Refuse::Namesake { member: self.pod_name(ordinal) }.at(pod.id(), "metadata.name"));
+            }
+        }
     }
 }

@@ -65,9 +65,10 @@ impl Set {
         self.is_verified = match &change {
             Some(change) if is_recreated || steady == *manifest.json() => change.verified,
             // Replicas and strategy are written later, and one verdict on them will do for every pass.
-            _ => {
-                cx.verify_once(format!("finish {} {}", base.uid(), cx.desired.digest), self.last_write(manifest, &base))
-            }
+            _ => cx.verify_once(
+                format!("finish {} {}", base.uid(), cx.desired.digest.fast()),
+                self.last_write(manifest, &base),
+            ),
         };
         if self.now.strategy != self.wanted.strategy && cx.wants_diffs {
             let only = |spec: &Spec| json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "spec": {"updateStrategy": spec.strategy_json}});
@@ -186,6 +187,8 @@ impl Set {
                 Step::new(action, self.id.clone(), "undo an interrupted recreate")
             }
         };
+        // Once a recreate has begun, what it overwrites includes its own first writes.
+        step.overwrites.take_if(|_| self.subject.previous.is_some());
         if self.written_strategy() == self.wanted.strategy {
             step.diff.push_str(&self.strategy_diff);
         }
@@ -207,7 +210,7 @@ impl Set {
             self.now = Spec { members: self.now.members.clone(), strategy, ..self.wanted.clone() };
         }
         if kind == WriteKind::RecreateThenUpdate {
-            let rest = Change { before: halfway(&change), ..change };
+            let rest = Change { before: halfway(&change), overwrites: None, ..change };
             self.write = Some(Write { kind: WriteKind::Update, change: rest });
         }
     }

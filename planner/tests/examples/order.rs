@@ -30,7 +30,7 @@ fn objects_are_made_in_order_and_pruned_in_reverse() {
         "delete Service/web",
     ];
     assert_eq!(cluster.steps(&[&config("last", "1")]), pruned);
-    assert_eq!(cluster.warnings(&[&config("last", "1")]), ["kept"]);
+    assert_eq!(cluster.warnings(&[&config("last", "1")]), ["kept", "most-is-pruned"]);
 }
 
 #[test]

@@ -7,12 +7,12 @@ use super::{SET, addresses, apply, assert_in_order, http, start, while_writing};
 use crate::harness::{Running, Sandbox};
 use crate::manifests::{Example, IMAGE, REPLICAS, With, object};
 
-fn example() -> Example {
+pub fn example() -> Example {
     Example::read("etcd").with(SET, IMAGE, "lab.test/etcd:1")
 }
 
 /// Tries each member once. With a quorum, one of them answers.
-fn post(sandbox: &Sandbox, route: &str, body: Value) -> Result<Value, String> {
+pub fn post(sandbox: &Sandbox, route: &str, body: Value) -> Result<Value, String> {
     let mut replies = addresses(sandbox, "etcd")
         .into_values()
         .map(|ip| http("POST", &format!("http://{ip}:2379/v3/{route}"), &body, 3));

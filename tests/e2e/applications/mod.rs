@@ -7,6 +7,8 @@ mod opensearch;
 mod operator;
 mod redis_cluster;
 mod redis_sentinel;
+mod redis_slots;
+mod sequences;
 
 use crate::harness::Ran;
 use crate::harness::application::*;

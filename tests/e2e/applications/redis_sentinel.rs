@@ -5,11 +5,15 @@ use super::{PASSWORD, SET, addresses, apply, ask, assert_in_order, redis, while_
 use crate::harness::Sandbox;
 use crate::manifests::{Example, IMAGE, REPLICAS, SIZE};
 
+pub fn example() -> Example {
+    Example::read("redis-sentinel").with(SET, IMAGE, "lab.test/redis:1").with("Deployment", IMAGE, "lab.test/redis:1")
+}
+
 fn sentinels(sandbox: &Sandbox) -> Vec<redis::Connection> {
     addresses(sandbox, "sentinel").into_values().map(|ip| redis(&format!("{ip}:26379"), None).unwrap()).collect()
 }
 
-fn master(sandbox: &Sandbox) -> redis::RedisResult<redis::Connection> {
+pub fn master(sandbox: &Sandbox) -> redis::RedisResult<redis::Connection> {
     let (host, _): (String, u16) = ask(&mut sentinels(sandbox)[0], "SENTINEL GET-MASTER-ADDR-BY-NAME main")?;
     let ip = addresses(sandbox, "redis").remove(host.split('.').next().unwrap()).unwrap_or(host);
     redis(&format!("{ip}:6379"), Some(PASSWORD))
@@ -18,8 +22,7 @@ fn master(sandbox: &Sandbox) -> redis::RedisResult<redis::Connection> {
 #[test]
 #[ignore = "needs the lab"]
 fn volumes_grow_and_the_master_goes_last_with_no_acknowledged_write_lost() {
-    let example = Example::read("redis-sentinel").with(SET, IMAGE, "lab.test/redis:1");
-    let (sandbox, example) = (Sandbox::direct(), example.with("Deployment", IMAGE, "lab.test/redis:1"));
+    let (sandbox, example) = (Sandbox::direct(), example());
     apply(&sandbox, &example);
     let (watch, changed) = (sandbox.watch(), example.with(SET, IMAGE, "lab.test/redis:2").with(SET, SIZE, "2Gi"));
 

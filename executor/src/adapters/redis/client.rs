@@ -23,6 +23,11 @@ impl Fields {
         self.0.get(name).map_or("", String::as_str)
     }
 
+    /// The numbers of the databases that hold keys. From Valkey 9, a cluster may have several.
+    pub fn databases(&self) -> Vec<u32> {
+        self.0.keys().filter_map(|name| name.strip_prefix("db")?.parse().ok()).collect()
+    }
+
     /// Why a replica is not in step with its master, if it is not.
     pub fn lag(&self) -> Option<String> {
         let is_behind = self.get("role") == "slave" && self.get("master_link_status") != "up";

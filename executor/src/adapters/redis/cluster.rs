@@ -1,13 +1,15 @@
 //! Redis Cluster: its health, and the hooks that change who is in it.
 
 use futures::FutureExt;
-use stsplan_planner::{Facts, Hook, HookCall, Peer, Probe};
+use stsplan_planner::{Facts, Hook, HookCall, MemberFacts, Peer, Probe};
 use tokio::time::{Instant, sleep};
 
 use super::layout::masters_for;
 use super::nodes::{Member, SLOTS, Survey};
+use super::outsiders::Outsider;
 use super::{POLL, SLICE};
-use crate::adapters::{Adapter, Answer, Link, ensure, gathered, member, successors, unsupported};
+use crate::adapters::identity::{FOREIGN, staying};
+use crate::adapters::{Adapter, Answer, Link, answered, ensure, gathered, successors, unsupported};
 
 pub(in crate::adapters) struct RedisCluster;
 
@@ -30,7 +32,7 @@ impl Adapter for RedisCluster {
                     survey.remove(peer).await
                 }
                 // The rebalance that follows gives the member its share back.
-                Hook::Undrain => survey.close_slots().await,
+                Hook::Undrain => survey.finish_moves().await,
                 _ => unsupported(call),
             }
         }
@@ -40,18 +42,11 @@ impl Adapter for RedisCluster {
 
 impl Survey<'_> {
     fn facts(&self, probe: &Probe) -> Facts {
-        let is_all_known = self.strangers().is_empty();
-        let said = |peer: &Peer| {
-            let answer = self.member(peer);
-            let mut facts = member(answer.clone().map_or_else(Some, |member| self.trouble_of(member)));
-            facts.is_leader = answer.as_ref().is_ok_and(|member| !member.me.slots.is_empty());
-            facts.is_spare = answer.as_ref().is_ok_and(|member| self.is_spare(member));
-            facts.is_unjoined = answer.as_ref().map_or(is_all_known, |member| !self.is_joined(member));
-            facts.is_drained = answer.map_or(is_all_known, |member| {
-                let is_known = self.members.iter().filter(|other| other.sees(&member.me.id).is_some()).count() > 1;
-                member.me.slots.is_empty() && member.view.len() == 1 && !is_known
-            });
-            facts
+        let said = |peer: &Peer| match (self.member(peer), self.outsider(&peer.address.name)) {
+            (Ok(member), _) => self.facts_of(member),
+            (_, Some((_, Outsider::Former))) => outside("it holds keys from before it left the cluster"),
+            (_, Some((_, Outsider::Foreign))) => outside(FOREIGN),
+            (Err(why), None) => self.facts_of_silent(probe, why),
         };
         let open = self.members.iter().find_map(|member| member.me.open_slots.first());
         let mut nodes = self.members.iter().flat_map(|member| &member.view);
@@ -62,6 +57,30 @@ impl Survey<'_> {
         let mut facts = gathered(probe, trouble, probe.members.iter().map(said));
         facts.is_unformed = !self.is_formed();
         facts
+    }
+
+    fn facts_of(&self, member: &Member<'_>) -> MemberFacts {
+        let mut facts = answered(self.trouble_of(member));
+        facts.is_leader = !member.me.slots.is_empty();
+        facts.is_spare = self.is_spare(member);
+        facts.is_unjoined = !self.is_joined(member);
+        let is_known = self.members.iter().filter(|other| other.sees(&member.me.id).is_some()).count() > 1;
+        facts.is_drained = member.me.slots.is_empty() && member.view.len() == 1 && !is_known;
+        facts
+    }
+
+    /// A member that does not answer is one of the nodes that only the others know of, if there are any.
+    fn facts_of_silent(&self, probe: &Probe, why: String) -> MemberFacts {
+        let Some((witness, _)) = self.witness() else { return MemberFacts::unknown(why) };
+        let strangers = self.strangers();
+        let has_failed = |id: &&str| witness.sees(id).is_none_or(|node| node.has("fail"));
+        if strangers.is_empty() && 2 * witness.view.len() > staying(probe).count() {
+            outside(&why)
+        } else if !strangers.is_empty() && strangers.iter().all(has_failed) {
+            MemberFacts::not_ready(format!("the cluster has marked it as failed: {why}"))
+        } else {
+            MemberFacts::unknown(why)
+        }
     }
 
     /// Every master is well, and so is the whole of this member's shard. Only replicas of other shards may be out.
@@ -149,6 +168,17 @@ impl Survey<'_> {
     }
 
     async fn join(&mut self, peer: &Peer) -> Result<(), String> {
+        match self.outsider(&peer.address.name) {
+            Some((_, Outsider::Foreign)) => {
+                return Err(format!("{FOREIGN}; delete its claim and its pod if that may go"));
+            }
+            Some((member, Outsider::Former)) => {
+                self.ensure_one_owner_for_each_slot()?;
+                member.empty().await?;
+                return Err("its outdated keys have been dropped".into());
+            }
+            None => {}
+        }
         let member = self.member(peer)?;
         let is_related = self.owners().any(|owner| member.sees(&owner.me.id).is_some());
         let is_blank = !member.has_keys() && member.view.iter().all(|node| node.slots.is_empty());
@@ -191,7 +221,10 @@ impl Survey<'_> {
         for orphan in self.members.iter().filter(|other| other.me.master.as_ref() == Some(id)) {
             orphan.client.run(&["CLUSTER", "REPLICATE", &home.me.id]).await?;
         }
-        member.client.run(&["CLUSTER", "RESET", "SOFT"]).await?;
+        // A master's keys are the only copy, even outside its slots.
+        let has_keys = !member.client.fields(&["INFO", "keyspace"]).await?.databases().is_empty();
+        ensure(!(member.is_master() && (has_keys || member.has_keys())), || "it still has keys".into())?;
+        member.empty().await?;
         self.forget(id).await
     }
 
@@ -213,4 +246,11 @@ impl Survey<'_> {
         }
         Ok(())
     }
+}
+
+/// For a pod that is no node of the cluster, and so holds nothing that the cluster needs.
+fn outside(why: &str) -> MemberFacts {
+    let mut facts = MemberFacts::not_ready(why);
+    (facts.is_unjoined, facts.is_drained) = (true, true);
+    facts
 }

@@ -4,8 +4,10 @@ mod client;
 mod cluster;
 mod layout;
 mod nodes;
+mod outsiders;
 mod reshape;
 mod sentinel;
+mod slots;
 
 use std::time::Duration;
 

@@ -8,7 +8,8 @@ use stsplan_planner::{Peer, Probe};
 
 use super::USUAL_PORT;
 use super::client::{Client, Fields};
-use crate::adapters::{Link, ask_each};
+use super::outsiders::Outsider;
+use crate::adapters::{Link, ask_each, ensure};
 
 pub(super) const SLOTS: usize = 16384;
 
@@ -54,6 +55,10 @@ impl Node {
                 let (first, last) = word.split_once('-').unwrap_or((word, word));
                 node.slots.push(number(first)?..=number(last)?);
             }
+        }
+        // From Valkey 8, a replica shows its master's marks. Only the master's own can be acted on.
+        if node.master.is_some() {
+            node.open_slots.clear();
         }
         Some(node)
     }
@@ -133,7 +138,23 @@ impl<'a> Member<'a> {
     }
 
     pub fn has_keys(&self) -> bool {
-        self.info.0.contains_key("db0")
+        !self.info.databases().is_empty()
+    }
+
+    pub fn is_master(&self) -> bool {
+        self.me.master.is_none()
+    }
+
+    /// Whether every slot has an owner in its view.
+    pub fn covers_all_slots(&self) -> bool {
+        self.view.iter().map(Node::slot_count).sum::<usize>() >= SLOTS
+    }
+
+    /// What it says of itself at this moment.
+    pub async fn current_node(&self) -> Result<Node, String> {
+        let nodes: String = self.client.call(&["CLUSTER", "NODES"]).await?;
+        let me = nodes.lines().filter_map(Node::parse).find(|node| node.has("myself"));
+        me.ok_or_else(|| format!("{}: CLUSTER NODES can't be read", self.name()))
     }
 
     /// The address that the others reach it at. Its own idea of that may be from before its restart.
@@ -144,13 +165,15 @@ impl<'a> Member<'a> {
 
 pub(super) struct Survey<'a> {
     pub members: Vec<Member<'a>>,
+    /// Those that answer, and whose word is not believed.
+    pub outsiders: Vec<(Member<'a>, Outsider)>,
     /// The peers that do not answer, and why.
     pub silent: Vec<(&'a Peer, String)>,
 }
 
 impl<'a> Survey<'a> {
     pub async fn take(link: &'a Link<'_>, probe: &'a Probe) -> Result<Self, String> {
-        let mut survey = Self { members: Vec::new(), silent: Vec::new() };
+        let mut survey = Self { members: Vec::new(), outsiders: Vec::new(), silent: Vec::new() };
         for (peer, answer) in probe.members.iter().zip(ask_each(&probe.members, |peer| Member::open(link, peer)).await)
         {
             match answer {
@@ -158,6 +181,7 @@ impl<'a> Survey<'a> {
                 Err(why) => survey.silent.push((peer, why)),
             }
         }
+        survey.set_outsiders_apart(probe.members.len())?;
         match survey.silent.iter().min_by_key(|(peer, _)| peer.pod.is_none()) {
             // A member that is silent may be all that is left of a cluster.
             Some((peer, why))
@@ -175,7 +199,8 @@ impl<'a> Survey<'a> {
 
     pub fn member(&self, peer: &Peer) -> Result<&Member<'a>, String> {
         let is_it = |other: &Peer| other.address.name == peer.address.name;
-        let why = || self.silent.iter().find(|(other, _)| is_it(other)).map(|(_, why)| why.clone()).unwrap_or_default();
+        let silence = self.silent.iter().find(|(other, _)| is_it(other));
+        let why = || silence.map_or_else(|| "it is not part of the cluster".into(), |(_, why)| why.clone());
         self.members.iter().find(|member| is_it(member.peer)).ok_or_else(why)
     }
 
@@ -185,9 +210,26 @@ impl<'a> Survey<'a> {
 
     /// A forming that was cut short has left slots without an owner, and no keys.
     pub fn is_formed(&self) -> bool {
-        let covers_all = |member: &Member<'_>| member.view.iter().map(Node::slot_count).sum::<usize>() >= SLOTS;
-        let owned: usize = self.members.iter().map(|member| member.me.slot_count()).sum();
-        owned >= SLOTS || self.members.iter().any(|member| covers_all(member) || member.has_keys())
+        self.owned_slots() >= SLOTS || self.members.iter().any(|member| member.covers_all_slots() || member.has_keys())
+    }
+
+    fn owned_slots(&self) -> usize {
+        self.members.iter().map(|member| member.me.slot_count()).sum()
+    }
+
+    /// Fails during a failover, when a slot may show two owners or none.
+    pub fn ensure_one_owner_for_each_slot(&self) -> Result<(), String> {
+        let owned = self.owned_slots();
+        let distinct = BTreeSet::from_iter(self.owners().flat_map(|owner| owner.me.slots.iter().cloned().flatten()));
+        ensure(owned == SLOTS && distinct.len() == SLOTS, || {
+            format!("the members that answer have {owned} slots, and not each of the {SLOTS} once")
+        })
+    }
+
+    /// The master of this node's shard, as it is now.
+    pub fn master_of(&self, id: &str) -> Option<&Member<'a>> {
+        let node = self.by_id(id)?;
+        node.me.master.as_ref().map_or(Some(node), |master| self.by_id(master))
     }
 
     pub fn owners(&self) -> impl Iterator<Item = &Member<'a>> {
@@ -234,6 +276,10 @@ mod tests {
             ("10.0.0.1", "16379", 11, false)
         );
         assert_eq!(node.open_slots, [(12, "a".into(), "b".into()), (40, "c".into(), "a".into())]);
+        assert_eq!(
+            Node::parse("d 10.0.0.4:6379@16379 myself,slave a 0 0 3 connected [12->-b]").unwrap().open_slots,
+            []
+        );
         assert!(Node::parse("b fd00::1:6379@16379 slave,fail? a 0 0 3 connected").is_some_and(|it| it.is_failing()));
         for garbled in ["", "a b c", "a :0@0 master - 0 0 3 connected 0-16384", "a x master - 0 0 3 connected"] {
             assert_eq!(Node::parse(garbled), None);

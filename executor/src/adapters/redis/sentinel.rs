@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use stsplan_planner::policy::Sentinel as Settings;
-use stsplan_planner::{Facts, Hook, HookCall, Peer, Probe};
+use stsplan_planner::{Facts, Hook, HookCall, MemberFacts, Peer, Probe};
 use tokio::time::{Instant, sleep};
 
 use super::client::{Client, Fields};
 use super::{POLL, SLICE, USUAL_PORT};
-use crate::adapters::{Adapter, Answer, Link, ask_each, ensure, gathered, member, unsupported};
+use crate::adapters::{Adapter, Answer, Link, answered, ask_each, ensure, gathered, unsupported};
 
 /// If we die in a handover, the sentinels turn the old master into a replica well before it takes writes again.
 const PAUSE: Duration = Duration::from_secs(30);
@@ -142,20 +142,31 @@ impl<'a> Survey<'a> {
 
     fn facts(&self, probe: &Probe) -> Facts {
         let masters = self.with_role("master");
-        let said = |server: &Result<Server<'_>, String>| {
-            let Ok(server) = server else { return member(server.as_ref().err().cloned()) };
+        let said = |(peer, server): (&Peer, &Result<Server<'_>, String>)| {
+            let server = match server {
+                Ok(server) => server,
+                Err(_) if self.is_seen_down(peer) => return MemberFacts::not_ready("the sentinels see it down"),
+                Err(why) => return MemberFacts::unknown(why),
+            };
             let is_master = server.info.get("role") == "master";
             let is_elected = self.sentinels.iter().flatten().any(|sentinel| server.is(&sentinel.master));
             let follows =
                 masters.iter().any(|master| master.info.get("master_replid") == server.info.get("master_replid"));
-            let mut facts = member(server.info.lag().or_else(|| match is_master {
+            let mut facts = answered(server.info.lag().or_else(|| match is_master {
                 true => (masters.len() > 1 && !is_elected).then(|| "it is a second master".into()),
                 false => (!follows).then(|| "it follows none of the members".into()),
             }));
             facts.is_leader = is_master && (is_elected || masters.len() == 1);
             facts
         };
-        gathered(probe, self.trouble().err(), self.servers.iter().map(said))
+        gathered(probe, self.trouble().err(), probe.members.iter().zip(&self.servers).map(said))
+    }
+
+    /// Whether every sentinel that answers has it as a replica that is down.
+    fn is_seen_down(&self, peer: &Peer) -> bool {
+        let is_down = |seen: &Fields| peer.address.answers_to(seen.get("ip")) && seen.get("flags").contains("s_down");
+        let mut sentinels = self.sentinels.iter().flatten().peekable();
+        sentinels.peek().is_some() && sentinels.all(|sentinel| sentinel.replicas.iter().any(is_down))
     }
 
     /// `SENTINEL FAILOVER` alone leaves the old master taking writes that are then lost, so those are held first.

@@ -1,0 +1,78 @@
+//! A digest of manifests that can be shown and stored, though they hold passwords.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::app::App;
+use crate::json::digest;
+use crate::secrets::{each_secret, slow_hash};
+
+#[derive(Clone)]
+pub(crate) struct Digest {
+    /// Guesses at a password could be tried against this at full speed, so it never leaves the process.
+    fast: String,
+    has_secrets: bool,
+    /// The result of [`Digest::stored`], which each pass needs.
+    stored: Arc<OnceLock<String>>,
+}
+
+/// Of no manifests.
+impl Default for Digest {
+    fn default() -> Self {
+        Self { fast: digest(&()), has_secrets: false, stored: Arc::default() }
+    }
+}
+
+impl Digest {
+    pub fn of(objects: Vec<&Value>) -> Self {
+        let has_secrets = objects.iter().any(|object| {
+            let mut found = false;
+            each_secret(&mut (*object).clone(), &mut |_, _| found = true);
+            found
+        });
+        Self { fast: digest(&objects), has_secrets, stored: Arc::default() }
+    }
+
+    pub fn and(&self, more: &impl Serialize) -> Self {
+        Self { fast: digest(&(&self.fast, more)), has_secrets: self.has_secrets, stored: Arc::default() }
+    }
+
+    /// For keys that stay in memory.
+    pub fn fast(&self) -> &str {
+        &self.fast
+    }
+
+    /// For the record: a slow hash, if there are secret values.
+    pub fn stored(&self, app: &App) -> &str {
+        self.stored.get_or_init(|| self.salted(&app.to_string()))
+    }
+
+    /// For a plan, which is passed around. The record's UID is in no plan, so without the cluster no guess can be tried.
+    pub fn shown(&self, app: &App, record_uid: Option<&str>) -> String {
+        record_uid.map_or_else(|| self.stored(app).into(), |uid| self.salted(uid))
+    }
+
+    /// Whether `text` was stored for the same manifests. The first release stored the fast hash.
+    pub fn was_stored_as(&self, text: &str, app: &App) -> bool {
+        text == self.fast || text == self.stored(app)
+    }
+
+    fn salted(&self, salt: &str) -> String {
+        if self.has_secrets { slow_hash(&self.fast, salt) } else { self.fast.clone() }
+    }
+}
+
+impl PartialEq for Digest {
+    fn eq(&self, other: &Self) -> bool {
+        self.fast == other.fast
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Digest").finish_non_exhaustive()
+    }
+}
