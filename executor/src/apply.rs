@@ -58,8 +58,9 @@ impl<'a> ApplyOptions<'a> {
         Self { on_plan: Some(Box::new(on_plan)), ..self }
     }
 
-    /// Stops, between writes, once `signal` completes. A hook gets two seconds to end. To drop the apply's future is safe too, but leaves the Lease
-    /// to expire.
+    /// Stops, between writes, once `signal` completes. A hook gets two seconds to end.
+    ///
+    /// To drop the apply's future is safe too, but leaves the Lease to expire.
     #[must_use]
     pub fn stop_on(self, signal: impl Future<Output = ()> + Send + 'a) -> Self {
         Self { stop: signal.boxed(), ..self }

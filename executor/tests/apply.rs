@@ -3,6 +3,7 @@
 #[path = "../../planner/tests/support/manifests.rs"]
 mod manifests;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use manifests::*;
@@ -107,7 +108,7 @@ async fn a_create_that_finds_the_object_there_leaves_no_event() {
     });
     apply(&cluster, &[&service("web")]).await.unwrap();
     assert!(cluster.writes().iter().any(|write| write.is_create() && write.target.kind == "Service"));
-    assert!(each(&cluster, "Event", "/reason").iter().all(|reason| reason == "SuccessfulUpdate"));
+    assert_eq!(each(&cluster, "Event", "/reason"), ["SuccessfulUpdate"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -131,7 +132,8 @@ async fn nothing_is_sent_after_a_failed_swap_of_the_record() {
     let writes = cluster.writes().len();
     cluster.fail_after(Verb::Patch, 0, ApiError::new(409, "modified"));
     apply(&cluster, &[&set("web").with(REPLICAS, 2)]).await.unwrap_err();
-    assert!(cluster.writes()[writes..].iter().all(|write| write.target.name == "stsplan.web"));
+    let targets = BTreeSet::from_iter(cluster.writes()[writes..].iter().map(|write| write.target.to_string()));
+    assert_eq!(Vec::from_iter(targets), ["ConfigMap/stsplan.web", "Lease/stsplan.web"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -163,6 +165,23 @@ async fn a_holder_whose_lease_is_taken_stops() {
         tokio::select! { result = apply(&cluster, &objects) => result.unwrap_err(), () = rival => unreachable!() };
     assert!(matches!(&error, Error::Held(holder) if holder == "rival"), "{error}");
     assert_eq!(evictions(&cluster), ["web-2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_apply_that_was_suspended_does_not_undo_one_that_came_between() {
+    let first = set("web").with("/spec/minReadySeconds", 5);
+    let (cluster, second) = (installed(&first).await, first.with(IMAGE, "app:2"));
+    let objects = [&second];
+    let mut suspended = std::pin::pin!(apply(&cluster, &objects));
+    timeout(Duration::from_secs(3), &mut suspended).await.unwrap_err();
+    assert_eq!(evictions(&cluster), ["web-2"]);
+    apply(&cluster, &[&first]).await.unwrap();
+
+    let writes = cluster.writes().len();
+    let error = suspended.await.unwrap_err();
+    assert!(matches!(&error, Error::Superseded(who) if who.contains("pid")), "{error}");
+    assert_eq!(cluster.writes()[writes..].iter().find(|write| write.target.kind != "Lease").map(|it| &it.target), None);
+    assert_eq!(each(&cluster, "Pod", "/spec/containers/0/image"), ["app:1"; 3]);
 }
 
 #[tokio::test(start_paused = true)]

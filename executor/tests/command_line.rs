@@ -115,6 +115,28 @@ fn it_runs_as_a_kubectl_plugin_and_completes_in_a_shell() {
 }
 
 #[test]
+fn what_a_credential_plugin_prints_is_not_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::copy(format!("{FIXTURES}/v1.yaml"), folder.path().join("v1.yaml")).unwrap();
+    fs::write(folder.path().join("token"), "\"QQQQ-token\"\n").unwrap();
+    // One fails, and one prints what is no credential. So nothing is sent, and no server can have port 0.
+    for end in ["exit 1", "exit 0"] {
+        let script = format!("read -r token <token; echo $token; {end}");
+        let plugin =
+            format!("{{apiVersion: client.authentication.k8s.io/v1, command: /bin/sh, args: [-c, '{script}']}}");
+        let config = format!(
+            "{{current-context: a, contexts: [{{name: a, context: {{cluster: a, user: a}}}}], users: [{{name: a, user: {{exec: {plugin}}}}}], \
+            clusters: [{{name: a, cluster: {{server: 'https://127.0.0.1:0', insecure-skip-tls-verify: true}}}}]}}"
+        );
+        fs::write(folder.path().join("config"), config).unwrap();
+        let line = "plan -f v1.yaml --kubeconfig config";
+        let (code, _, errors) = run_in(folder.path(), env!("CARGO_BIN_EXE_stsplan"), line, Stdio::null());
+        assert!(code == 1 && errors.contains("plugin"), "{errors}");
+        assert!(!errors.contains("QQQQ") && !errors.contains("81, 81"), "{errors}");
+    }
+}
+
+#[test]
 fn the_controller_takes_no_kubeconfig_that_impersonates() {
     let folder = tempfile::tempdir().unwrap();
     let config = "{current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}], \

@@ -10,6 +10,7 @@ use crate::json::short_digest;
 use crate::manifest::{InputError, syntax};
 use crate::object::{ObjectRef, POD, SET};
 use crate::plan::{Action, FORMAT_VERSION, Plan, Step};
+use crate::planted::Bug;
 
 /// The steps that may be run.
 ///
@@ -147,10 +148,13 @@ impl Approval {
         let target = &step.target;
         let leaves = || self.lists(&Entry::new(Action::ScaleDown, &set_of(target), Some(&target.name)));
         let is_allowed = match (step.action, step.hook) {
+            _ if Bug::ApprovesAnything.is_planted() => true,
             // Who leads may change, so a hook that prepares for a member's going is approved along with that.
             (_, Some(Hook::Handover)) => self.lists(&Entry::new(Action::Bounce, target, None)) || leaves(),
             (_, Some(Hook::Drain)) => leaves(),
-            _ if !step.needs_approval() && !self.0.contains(EXACT) => true,
+            _ if !step.needs_approval() && (!self.0.contains(EXACT) || Bug::ApprovesHarmlessWrites.is_planted()) => {
+                true
+            }
             // What holds a roll, ends it, or clears up after a member is part of any change to that set.
             (_, Some(_)) => self.lists(&Entry::about(target)),
             (Action::Update, _) if step.overwrites.is_none() && !step.replaces_pods => {

@@ -12,6 +12,7 @@ use crate::notice::{Notice, Refusal, Refuse, Warn};
 use crate::object::{NAMESPACE, Object, ObjectRef};
 use crate::observed::{DryRun, Observed};
 use crate::plan::{Action, FORMAT_VERSION, Plan, Step};
+use crate::planted::Bug;
 use crate::record::{Record, Unreadable};
 use crate::request::{Query, Request};
 use crate::schedule::Schedule;
@@ -90,6 +91,9 @@ fn forecast(mut cx: Context<'_>, schedule: Schedule, mut waiting_on: BTreeSet<No
     let (desired, observed) = (cx.desired, cx.observed);
     let obstacles = schedule.obstacles();
     let mut steps = schedule.forecast().map_err(|set| cx.refuse(Refuse::Endless.at(&set, ""))).unwrap_or_default();
+    if steps.is_empty() && Bug::PlansAtRest.is_planted() {
+        steps.push(Step::new(Action::Update, desired.app.record(), "planted"));
+    }
     name_uids(&mut steps, &cx);
     if steps.iter().any(|step| matches!(step.action, Action::Bounce | Action::ScaleDown)) {
         let is_told =
@@ -183,7 +187,7 @@ fn prepare<'a>(
         let write = cx.record.write(&desired.app, observed);
         cx.verify_once("record".into(), write);
     }
-    if cx.refusals.is_empty() {
+    if cx.refusals.is_empty() || Bug::WritesUnderRefusal.is_planted() {
         return (cx, schedule);
     }
     let refused = cx.refusals.iter().map(|refusal| refusal.target.clone()).collect();

@@ -14,6 +14,7 @@ use crate::object::{CRD, Object, ObjectRef, POD, SET};
 use crate::objects::hooks::Timing;
 use crate::objects::jobs::keep_long_enough;
 use crate::observed::Observed;
+use crate::planted::Bug;
 use crate::policy::completion::Terms;
 use crate::policy::{Policy, StatefulApp, Waiver};
 use crate::record::{Record, Unreadable};
@@ -120,7 +121,8 @@ impl Desired {
         }
         let document = manifests.app.as_ref().map(|(app, _)| app.policy.clone());
         let policy = document.as_ref().filter(|policy| **policy != Policy::default()).map(Policy::to_json);
-        let digest = Digest::of(Vec::from_iter(objects.values().map(Object::json).chain(&policy)));
+        let first = manifests.objects.first().map(|(it, _)| it.json()).filter(|_| Bug::DependsOnOrder.is_planted());
+        let digest = Digest::of(Vec::from_iter(objects.values().map(Object::json).chain(&policy).chain(first)));
         let bare = Self::without_manifests(app, Aim::Converge { prune: named.is_some() && placement.prune });
         let (skipped_folders, default_namespace) = (manifests.skipped_folders.clone(), placement.namespace.clone());
         Ok(Self { objects, skipped, skipped_folders, default_namespace, digest, document, ..bare })

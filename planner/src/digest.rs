@@ -1,7 +1,8 @@
 //! A digest of manifests that can be shown and stored, though they hold passwords.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -15,14 +16,14 @@ pub(crate) struct Digest {
     /// Guesses at a password could be tried against this at full speed, so it never leaves the process.
     fast: String,
     has_secrets: bool,
-    /// The result of [`Digest::stored`], which each pass needs.
-    stored: Arc<OnceLock<String>>,
+    /// The slow hashes so far, by fast hash and salt. Each pass needs the same ones.
+    slow: Arc<Mutex<BTreeMap<[String; 2], String>>>,
 }
 
 /// Of no manifests.
 impl Default for Digest {
     fn default() -> Self {
-        Self { fast: digest(&()), has_secrets: false, stored: Arc::default() }
+        Self { fast: digest(&()), has_secrets: false, slow: Arc::default() }
     }
 }
 
@@ -33,11 +34,11 @@ impl Digest {
             each_secret(&mut (*object).clone(), &mut |_, _| found = true);
             found
         });
-        Self { fast: digest(&objects), has_secrets, stored: Arc::default() }
+        Self { fast: digest(&objects), has_secrets, slow: Arc::default() }
     }
 
     pub fn and(&self, more: &impl Serialize) -> Self {
-        Self { fast: digest(&(&self.fast, more)), has_secrets: self.has_secrets, stored: Arc::default() }
+        Self { fast: digest(&(&self.fast, more)), ..self.clone() }
     }
 
     /// For keys that stay in memory.
@@ -46,13 +47,13 @@ impl Digest {
     }
 
     /// For the record: a slow hash, if there are secret values.
-    pub fn stored(&self, app: &App) -> &str {
-        self.stored.get_or_init(|| self.salted(&app.to_string()))
+    pub fn stored(&self, app: &App) -> String {
+        self.salted(&app.to_string())
     }
 
     /// For a plan, which is passed around. The record's UID is in no plan, so without the cluster no guess can be tried.
     pub fn shown(&self, app: &App, record_uid: Option<&str>) -> String {
-        record_uid.map_or_else(|| self.stored(app).into(), |uid| self.salted(uid))
+        record_uid.map_or_else(|| self.stored(app), |uid| self.salted(uid))
     }
 
     /// Whether `text` was stored for the same manifests. The first release stored the fast hash.
@@ -61,7 +62,11 @@ impl Digest {
     }
 
     fn salted(&self, salt: &str) -> String {
-        if self.has_secrets { slow_hash(&self.fast, salt) } else { self.fast.clone() }
+        if !self.has_secrets {
+            return self.fast.clone();
+        }
+        let mut known = self.slow.lock().unwrap_or_else(PoisonError::into_inner);
+        known.entry([self.fast.clone(), salt.into()]).or_insert_with(|| slow_hash(&self.fast, salt)).clone()
     }
 }
 

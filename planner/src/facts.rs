@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::object::{Object, ObjectRef};
+use crate::planted::Bug;
 use crate::policy::{SetPolicy, Waiver};
 
 /// A request for the [`Facts`] of one cluster: the members of one or more sets that share an adapter.
@@ -139,7 +140,7 @@ impl MemberFacts {
 
     /// Why nothing is known of the member, if nothing is.
     pub(crate) fn silence(&self) -> Option<&String> {
-        self.trouble.as_ref().filter(|_| !self.is_confirmed)
+        self.trouble.as_ref().filter(|_| !self.is_confirmed && !Bug::TakesSilenceForNo.is_planted())
     }
 }
 

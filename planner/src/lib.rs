@@ -36,6 +36,7 @@ mod objects;
 mod observed;
 mod order;
 mod plan;
+mod planted;
 pub mod policy;
 mod quantity;
 mod record;
@@ -64,6 +65,10 @@ pub use plan::{Action, Plan, Step};
 pub use request::{ApiError, Query, Request, Verb};
 pub use status::{ClaimStatus, PodStatus, SetStatus, Status};
 pub use work::Operation;
+
+#[cfg(feature = "planted-faults")]
+#[doc(hidden)]
+pub use planted::Bug;
 
 // What is hidden, here and elsewhere, is for the `stsplan` crate of the same version. It may change in any release.
 #[doc(hidden)]

@@ -307,6 +307,7 @@ pub(crate) enum Wait {
     Unhealthy(String),
     HealthUnknown(String),
     NoLeader,
+    LastCopy,
     SuccessorUnchecked(String),
     PodUnchecked(String),
     NoMajority { quorum: String, available: u32, size: u32 },
@@ -372,6 +373,9 @@ impl Wait {
                 ("dry-run-failed", with("not deleted until the server has checked the object that replaces it", cause))
             }
             Self::PodUnchecked(cause) => ("dry-run-failed", with("the server has not admitted its next pod", cause)),
+            Self::LastCopy => {
+                ("last-copy", "it may hold the only copy of some data, as no other member is ready".into())
+            }
             Self::NoLeader => ("no-leader", "no member leads, so there is no telling which has to hand over".into()),
             Self::NoMajority { quorum, available, size } => {
                 ("no-majority", format!("without it, quorum {quorum:?} would have {available} of {size} members ready"))

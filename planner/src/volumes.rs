@@ -8,6 +8,7 @@ use crate::context::Context;
 use crate::json::Json;
 use crate::notice::{Notice, Refuse, Wait};
 use crate::object::{Object, ObjectRef, STORAGE_CLASS};
+use crate::planted::Bug;
 use crate::quantity::Quantity;
 use crate::request::Query;
 
@@ -57,7 +58,8 @@ pub(crate) fn check_change(
         let grown_from = &mut cx.record.notes_on(id).grown_from;
         let mut earlier_sizes =
             grown_from.get(&old.name).into_iter().flatten().filter_map(|size| Quantity::parse(size));
-        if to < from && !earlier_sizes.any(|size| size == *to) {
+        let is_rollback = earlier_sizes.any(|size| size == *to) && !Bug::RefusesRollback.is_planted();
+        if to < from && !is_rollback && !Bug::AllowsShrink.is_planted() {
             cx.refuse(Refuse::ClaimShrink { from, to }.at(id, format!("{spec}.resources.requests.storage")));
         } else if to > from {
             grown_from.entry(old.name.clone()).or_default().insert(from.to_string());

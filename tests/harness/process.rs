@@ -47,7 +47,11 @@ impl Running {
     }
 
     pub fn interrupt(&self) {
-        assert!(Command::new("kill").args(["-INT", &self.id().to_string()]).status().unwrap().success());
+        self.signal("-INT");
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(Command::new("kill").args([name, &self.id().to_string()]).status().unwrap().success());
     }
 
     /// Interrupts an apply once it says that it waits for this. How soon it says so depends on the machine's load.

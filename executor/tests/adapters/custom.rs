@@ -1,9 +1,6 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use stsplan::planner::{Approval, Manifests, Placement};
-use stsplan::testing::FakeCluster;
-use stsplan::{ApplyOptions, Session};
 
 use crate::manifests::{Example, IMAGE, REPLICAS, policy, secret, set};
 use crate::{Reply, Request, Rig, SET, Stub};
@@ -86,20 +83,18 @@ async fn a_server_that_repeats_a_password_does_not_get_it_printed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_program_can_bring_its_own_adapter() {
-    let (cluster, own) =
-        (FakeCluster::default(), json!({"name": "web", "adapter": "external", "hooks": ["drain", "undrain"]}));
-    let mut steps = Vec::new();
-    for members in [3, 2] {
-        let mut manifests = Manifests::default();
-        let objects = Example(vec![set("web"), policy(json!({"sets": [own]}))]).with(SET, REPLICAS, members);
-        objects.0.into_iter().for_each(|object| manifests.add("test", object).unwrap());
-        let open = async || Session::open(&cluster, &manifests, &Placement::new("default")).await.unwrap();
-        let mut session = open().await.with_adapter(&cluster);
-        let plan = session.plan().await.unwrap();
-        session.apply(&Approval::of(&plan), ApplyOptions::default()).await.unwrap();
-        steps.extend(plan.steps.iter().map(ToString::to_string));
-        assert!(open().await.plan().await.unwrap().waiting_on[0].message.contains("its adapter is external"));
+async fn a_leader_check_that_is_never_true_holds_the_roll() {
+    let never = example(3).with("StatefulApp", "/spec/sets/0/custom/leader/expect", "body.leader == member.host");
+    running().await.assert_blocked(&never.with(SET, IMAGE, "app:2"), "no member leads").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_that_is_turned_away_or_never_answered_makes_no_member_sick() {
+    let rig = running().await;
+    let changed =
+        example(3).with(SET, IMAGE, "app:2").with("StatefulApp", "/spec/sets/0/custom/ready/expect", Value::Null);
+    for (reply, words) in [(Some((403, "".into())), "answers 403"), (None, "no answer within 10s")] {
+        rig.state().fault = Some(("GET", reply));
+        rig.assert_blocked(&changed, words).await;
     }
-    assert_eq!(steps, ["create StatefulSet/web", "hook Pod/web-2 (drain)", "scale-down StatefulSet/web (web-2)"]);
 }

@@ -1,4 +1,4 @@
-//! A failure that a real etcd can't be made to have on cue.
+//! Failures that a real etcd can't be made to have on cue.
 
 use std::collections::BTreeSet;
 
@@ -9,6 +9,7 @@ use crate::{Reply, Request, Rig, SET, Stub};
 
 #[derive(Default)]
 struct Etcd {
+    id: u64,
     /// A member's name is its id, and etcd-0 leads.
     members: BTreeSet<String>,
     /// Those that take a peer for disconnected.
@@ -20,7 +21,9 @@ impl Stub for Etcd {
         let listed = |name: &String| json!({"ID": name, "name": name, "peerURLs": [format!("http://{name}:2380")]});
         let body = match &*request.line {
             "GET /health" => json!({"health": "true"}),
-            "POST /v3/maintenance/status" => json!({"header": {"member_id": request.pod}, "leader": "etcd-0"}),
+            "POST /v3/maintenance/status" => {
+                json!({"header": {"member_id": request.pod, "cluster_id": self.id}, "leader": "etcd-0"})
+            }
             "POST /v3/cluster/member/list" => json!({"members": Value::from_iter(self.members.iter().map(listed))}),
             _ if self.doubters.contains(&&*request.pod) => {
                 return (503, json!({"error": "etcdserver: unhealthy cluster"}));
@@ -40,12 +43,25 @@ impl Stub for Etcd {
     fn stopped(&mut self, _: &str) {}
 }
 
+fn names(count: u32) -> BTreeSet<String> {
+    (0..count).map(|ordinal| format!("etcd-{ordinal}")).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_of_another_cluster_is_not_believed() {
+    let three = Example::read("etcd");
+    let rig = Rig::with(&three.with(SET, REPLICAS, 4), Etcd { members: names(4), ..Etcd::default() }).await;
+    rig.secede("etcd-0", Etcd { id: 1, members: names(1), ..Etcd::default() });
+    rig.assert_blocked(&three, "Pod/etcd-0: the application's health is not known: it belongs to another cluster")
+        .await;
+    assert_eq!(rig.state().stub.members, names(4));
+}
+
 // etcd, issue 14523
 #[tokio::test(start_paused = true)]
 async fn members_come_and_go_through_any_voter_that_is_in_touch_with_its_peers() {
     let three = Example::read("etcd");
-    let names = |count: u32| BTreeSet::from_iter((0..count).map(|ordinal| format!("etcd-{ordinal}")));
-    let rig = Rig::with(&three, Etcd { members: names(3), doubters: vec!["etcd-0", "etcd-1"] }).await;
+    let rig = Rig::with(&three, Etcd { members: names(3), doubters: vec!["etcd-0", "etcd-1"], id: 0 }).await;
     rig.apply(&three.with(SET, REPLICAS, 4)).await.unwrap();
     assert_eq!(rig.state().stub.members, names(4));
 

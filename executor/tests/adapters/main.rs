@@ -4,6 +4,7 @@
 
 mod custom;
 mod etcd;
+mod external;
 #[path = "../../../planner/tests/support/manifests.rs"]
 mod manifests;
 mod opensearch;
@@ -43,6 +44,8 @@ trait Stub: Default + Send + 'static {
 #[derive(Default)]
 struct State<S> {
     stub: S,
+    /// A pod that has formed a cluster alone, and that cluster.
+    loner: Option<(&'static str, S)>,
     /// Each request but a GET, and each pod that stops.
     log: Vec<String>,
     /// Requests that start with this get this in place of the stub's reply. `None` never answers.
@@ -56,10 +59,8 @@ struct Rig<S> {
 
 impl<S: Stub> Rig<S> {
     async fn with(example: &Example, stub: S) -> Self {
-        let rig = Self {
-            cluster: FakeCluster::default(),
-            state: Arc::new(Mutex::new(State { stub, log: Vec::new(), fault: None })),
-        };
+        let rig =
+            Self { cluster: FakeCluster::default(), state: Arc::new(Mutex::new(State { stub, ..State::default() })) };
         let state = rig.state.clone();
         rig.cluster.on_connect(move |pod, port, stream| {
             drop(tokio::spawn(serve(state.clone(), pod.name.clone(), port, stream)))
@@ -80,6 +81,11 @@ impl<S: Stub> Rig<S> {
 
     fn state(&self) -> MutexGuard<'_, State<S>> {
         self.state.lock().unwrap()
+    }
+
+    fn secede(&self, pod: &'static str, mut cluster: S) {
+        cluster.started(pod);
+        self.state().loner = Some((pod, cluster));
     }
 
     /// The log of this apply, or its error.
@@ -120,7 +126,11 @@ async fn serve<S: Stub>(
     let reply = {
         let mut state = state.lock().unwrap();
         let fault = state.fault.clone().filter(|(start, _)| request.line.starts_with(start));
-        let reply = fault.map_or_else(|| Some(state.stub.answer(&request)), |(_, reply)| reply);
+        let stub = match &mut *state {
+            State { loner: Some((pod, stub)), .. } if *pod == request.pod => stub,
+            State { stub, .. } => stub,
+        };
+        let reply = fault.map_or_else(|| Some(stub.answer(&request)), |(_, reply)| reply);
         let is_news = !request.line.starts_with("GET") && state.log.last() != Some(&request.line);
         state.log.extend((is_news && reply.as_ref().is_some_and(|(status, _)| *status < 300)).then_some(request.line));
         reply

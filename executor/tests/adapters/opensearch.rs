@@ -11,6 +11,7 @@ const EXCLUDED: &str = "cluster.routing.allocation.exclude._name";
 
 #[derive(Default)]
 struct OpenSearch {
+    id: u64,
     /// Each node, and how many shards it has.
     nodes: BTreeMap<String, usize>,
     excluded: Value,
@@ -36,7 +37,7 @@ impl Stub for OpenSearch {
         let (route, query) = request.line.split_once('?').unwrap_or((&request.line, ""));
         let id = |name: &String| format!("id-{name}");
         let body = match route {
-            "GET /" => json!({"name": request.pod}),
+            "GET /" => json!({"name": request.pod, "cluster_uuid": self.id.to_string()}),
             "GET /_cluster/health" => json!({"status": "green", "number_of_nodes": self.nodes.len()}),
             "GET /_nodes" => {
                 json!({"nodes": Value::from_iter(self.nodes.keys().map(|it| (id(it), json!({"name": it, "roles": ["cluster_manager", "data"]}))))})
@@ -118,4 +119,11 @@ async fn a_revert_cancels_the_drain_and_leaves_other_peoples_exclusions() {
     rig.apply(&sized(4)).await.unwrap();
     assert_eq!(rig.state().stub.excluded, "old");
     assert_eq!(rig.state().stub.not_voting, ["old".to_owned()].into());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_of_another_cluster_is_not_believed() {
+    let rig = Rig::with(&sized(4), OpenSearch::default()).await;
+    rig.secede("os-0", OpenSearch { id: 1, ..OpenSearch::default() });
+    rig.assert_blocked(&sized(3), "it belongs to another cluster").await;
 }

@@ -19,6 +19,7 @@ struct Broker {
 
 #[derive(Default)]
 struct Redpanda {
+    id: u64,
     brokers: BTreeMap<String, Broker>,
     controller: String,
     /// It has no health route, no maintenance mode and no addresses in its list.
@@ -70,6 +71,7 @@ impl Stub for Redpanda {
             [.., "status", "ready"] => {
                 (200, json!({"status": if is_over(&mut own.booting) { "ready" } else { "booting" }}))
             }
+            [.., "uuid"] if !self.is_old => (200, json!({"cluster_uuid": self.id.to_string()})),
             [.., "node_config"] => (200, json!({"node_id": own.id})),
             [.., "brokers"] => {
                 let busy =
@@ -188,4 +190,12 @@ async fn a_decommission_can_be_cancelled_until_it_has_finished_and_then_the_clai
     let log = ["DELETE /v1/brokers/103/maintenance", "PUT /v1/brokers/103/decommission", "stop redpanda-3"];
     assert_eq!(rig.apply(&sized(3)).await.unwrap(), log);
     assert!(rig.apply(&sized(4)).await.unwrap_err().contains("would start on the data of one that was removed"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_of_another_cluster_is_not_believed() {
+    let four = Example::read("redpanda").with(SET, REPLICAS, 4);
+    let rig = Rig::with(&four, Redpanda { controller: "redpanda-1".into(), ..Redpanda::default() }).await;
+    rig.secede("redpanda-0", Redpanda { id: 1, controller: "redpanda-0".into(), ..Redpanda::default() });
+    rig.assert_blocked(&four.with(SET, REPLICAS, 3), "it belongs to another cluster").await;
 }

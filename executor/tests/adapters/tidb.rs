@@ -16,6 +16,7 @@ struct Store {
 
 #[derive(Default)]
 struct TiDb {
+    id: u64,
     /// Each PD member, and whether it is healthy.
     members: BTreeMap<String, bool>,
     leader: String,
@@ -78,7 +79,9 @@ impl Stub for TiDb {
                     self.members.iter().map(|(name, health)| json!({"name": name, "health": health})).collect(),
                 );
             }
-            ("GET", ["members"]) => return (200, json!({"leader": {"name": self.leader}})),
+            ("GET", ["members"]) => {
+                return (200, json!({"header": {"cluster_id": self.id}, "leader": {"name": self.leader}}));
+            }
             ("GET", ["stores"]) => return self.list_stores(),
             ("GET", ["schedulers"]) if evicted == json!({}) => return (200, json!(["balance-leader-scheduler"])),
             ("GET", ["schedulers"]) => return (200, json!(["balance-leader-scheduler", "evict-leader-scheduler"])),
@@ -183,4 +186,17 @@ async fn ill_health_and_every_failure_to_tell_block_a_change() {
         rig.state().fault = Some((start, reply));
         rig.assert_blocked(&changed, words).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pd_that_knows_of_no_store_does_not_make_one_count_as_drained() {
+    let (rig, smaller) = (running(&example(), "pd-1").await, example().with("StatefulSet/tikv", REPLICAS, 3));
+    let stores = std::mem::take(&mut rig.state().stub.stores);
+    rig.assert_blocked(&smaller, "not bootstrapped").await;
+
+    // Nor is one that has formed a cluster alone asked in place of the others.
+    rig.state().stub.stores = stores;
+    rig.state().stub.is_stuck = true;
+    rig.secede("pd-0", TiDb { id: 1, leader: "pd-0".into(), ..TiDb::default() });
+    rig.assert_blocked(&smaller, "8 regions are left on it").await;
 }

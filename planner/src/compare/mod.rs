@@ -22,6 +22,7 @@ use crate::context::{Context, Verdict};
 use crate::json::{Json, merge_patch, short_digest};
 use crate::notice::Refuse;
 use crate::object::{Object, ObjectRef, SET, content};
+use crate::planted::Bug;
 use crate::render::diff;
 use crate::request::{Request, Verb};
 use crate::secrets::{HIDDEN, each_secret};
@@ -128,7 +129,7 @@ impl Change {
             return cx.refuse(Refuse::ImmutableData.at(live.id(), self.immutable[0]));
         }
         let verdict = verify_new(live.id(), body, cx);
-        self.doubt = verdict.clone().err();
+        self.doubt = verdict.clone().err().filter(|_| !Bug::RecreatesInDoubt.is_planted());
         self.verified = (verdict == Ok(true)) & cx.verify(Request::delete(live, "Background"), Some(live));
         if live.id().is(SET) {
             // Which pods restart depends on the template as webhooks leave it, which only an update can show.

@@ -18,6 +18,9 @@ impl World {
     /// Handles a write from another field manager, such as `kubectl-edit`.
     pub fn send_as(&mut self, manager: &str, request: &Request) -> Result<Value, ApiError> {
         let (id, body) = (&request.target, &request.body);
+        if request.verb == Verb::Create || (request.verb == Verb::Apply && self.get(id).is_none()) {
+            self.admit_new(id, body)?;
+        }
         let Some(live) = self.get(id).cloned() else {
             return match request.verb {
                 Verb::Apply if !body["metadata"]["uid"].is_null() => {
@@ -79,6 +82,17 @@ impl World {
 
     fn reply_with_stored(&mut self, new: Value) -> Value {
         self.store(new).map(|stored| stored.json().clone()).unwrap_or_default()
+    }
+
+    /// Webhooks and Pod Security, which come before the server finds a name taken.
+    pub(super) fn admit_new(&self, id: &ObjectRef, new: &Value) -> Result<(), ApiError> {
+        if self.is_webhook_down && id.is_any(&[POD, SET]) {
+            Err(ApiError::new(500, "failed calling webhook: connection refused"))
+        } else if id.is(POD) && self.has_bad_image(&new["spec"], "forbidden") {
+            Err(ApiError::new(403, format!("pods {:?} is forbidden: violates PodSecurity", id.name)))
+        } else {
+            Ok(())
+        }
     }
 
     /// Fills in defaults, and validates.

@@ -10,7 +10,7 @@ impl World {
     pub(super) fn collect(&mut self, id: &ObjectRef) -> bool {
         let Some(object) = self.get(id).cloned() else { return false };
         if !object.is_terminating() {
-            // An owner of another kind may just not have been observed.
+            // An owner of another kind may just not have been observed, unless it was seen to go.
             let is_gone = |owner: &Value| {
                 let id = ObjectRef::new(
                     owner["apiVersion"].text(),
@@ -18,7 +18,7 @@ impl World {
                     &id.namespace,
                     owner["name"].text(),
                 );
-                matches!(&*id.kind, "StatefulSet" | "Pod")
+                (matches!(&*id.kind, "StatefulSet" | "Pod") || self.removed.contains(owner["uid"].text()))
                     && self.get(&id).is_none_or(|live| live.uid() != owner["uid"].text())
             };
             let is_garbage = !object.owners().is_empty() && object.owners().iter().all(is_gone);

@@ -178,7 +178,7 @@ impl World {
             template["spec"]["containers"].items().iter().map(|container| json!({"image": container["image"]}));
         pod.put(&["spec", "containers"], Value::from_iter(images));
         pod.put(&["status", "phase"], "Pending");
-        self.store(pod).is_some()
+        self.admit_new(&id, &pod).is_ok() && self.store(pod).is_some()
     }
 
     fn fix_claim_owners(&mut self, view: &View<'_>, pod: &Object, is_leaving: bool) -> bool {
@@ -257,11 +257,11 @@ impl World {
     }
 }
 
-fn reference(owner: &Object) -> Value {
+pub(super) fn reference(owner: &Object) -> Value {
     json!({"kind": owner.id().kind, "apiVersion": owner.id().api_version, "name": owner.id().name, "uid": owner.uid(), "controller": true})
 }
 
-fn claim_names(set: &Object, pod: &str) -> Vec<String> {
+pub(super) fn claim_names(set: &Object, pod: &str) -> Vec<String> {
     set.spec()["volumeClaimTemplates"]
         .items()
         .iter()

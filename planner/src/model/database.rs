@@ -7,11 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::World;
+use super::controller::claim_names;
+use super::data::Data;
 use super::kubelet::claims_of;
+use super::{Fault, World};
 use crate::facts::{Facts, Hook, HookCall, MemberFacts, Peer, Probe};
 use crate::json::Json;
-use crate::object::{JOB, Kind, Object, ObjectRef, POD};
+use crate::object::{CLAIM, JOB, Kind, Object, ObjectRef, POD, SET};
+use crate::policy::{AdapterName, WhenScaled};
 
 pub(super) const DATABASE: Kind = ("model.stsplan.dev/v1", "Database");
 
@@ -21,6 +24,13 @@ struct Database {
     sets: BTreeMap<String, Traits>,
     is_formed: bool,
     is_silent: bool,
+    /// The members that serve, but give no answer.
+    unreachable: BTreeSet<String>,
+    is_leader_hidden: bool,
+    do_hooks_fail: bool,
+    data: Data,
+    /// The UIDs of the claims of each drained member that has yet to leave, where its old data could win.
+    drained_claims: BTreeMap<String, Vec<String>>,
     leader: Option<String>,
     members: BTreeMap<String, Member>,
     /// The UIDs of pods and claims that have been put out for good.
@@ -33,6 +43,7 @@ struct Traits {
     hooks: BTreeSet<Hook>,
     all_hand_over: bool,
     drain_is_final: bool,
+    old_data_wins: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -65,11 +76,14 @@ impl World {
         }
         let said = |peer: &Peer| {
             let (name, member) = (&peer.address.name, database.members.get(&peer.address.name));
+            if member.is_some() && database.unreachable.contains(name) {
+                return (name.clone(), MemberFacts::unknown("it does not answer"));
+            }
             let trouble = if member.is_none() { "it has not joined" } else { "it has not caught up" };
             let facts = MemberFacts {
                 trouble: (!self.is_synced(&id, &database, name)).then(|| trouble.into()),
                 is_confirmed: true,
-                is_leader: database.leader.as_ref() == Some(name),
+                is_leader: database.leader.as_ref() == Some(name) && !database.is_leader_hidden,
                 is_handed_over: member.is_none_or(|member| member.in_maintenance),
                 is_spare: false,
                 is_unjoined: member.is_none(),
@@ -79,7 +93,7 @@ impl World {
         };
         let members = BTreeMap::from_iter(probe.members.iter().map(said));
         let is_moving_data = members.keys().any(|name| database.members.get(name).is_some_and(|it| it.is_draining));
-        let is_short = members.values().any(|member| member.trouble.is_some() && !member.is_drained);
+        let is_short = members.values().any(|it| it.trouble.is_some() && it.is_confirmed && !it.is_drained);
         let trouble = (is_short || is_moving_data).then(|| "some data is short of copies".into());
         Ok(Facts { trouble, is_unformed: !database.is_formed, members })
     }
@@ -90,8 +104,20 @@ impl World {
         let (id, mut database, name) = (id_of(&call.probe), self.database(&call.probe), &call.member.address.name);
         let protocol = call.member.policy.protocol();
         let mut outcome = Ok(());
+        let has_copy = |other: &String| database.data.is_held_by(&self.claims(&id, other));
+        let others = Vec::from_iter(call.probe.members.iter().map(|peer| &peer.address.name).filter(|it| *it != name));
+        let is_heir =
+            |other: &&String| has_copy(other) && database.members.get(*other).is_some_and(|it| !it.is_drained);
+        let can_store = others.iter().any(|other| !self.claims(&id, other).is_empty());
+        let has_last_copy = has_copy(name) && can_store && !others.iter().any(is_heir);
+        if matches!(call.hook, Hook::Join | Hook::Undrain) {
+            database.drained_claims.remove(name);
+        }
         match (call.hook, database.members.get_mut(name)) {
             _ if database.is_silent => return Err("it does not answer".into()),
+            _ if database.do_hooks_fail => return Err("the hook fails".into()),
+            (Hook::Handover, _) if database.unreachable.contains(name) => return Err("it does not answer".into()),
+            (Hook::Drain, Some(_)) if has_last_copy => return Err("no other member can take its data".into()),
             (Hook::Form, _) => {
                 let founders = call.probe.members.iter().filter(|peer| peer.is_staying);
                 database.members.extend(founders.map(|peer| (peer.address.name.clone(), Member::default())));
@@ -119,6 +145,9 @@ impl World {
                     database.members.remove(name);
                 }
                 database.leader.take_if(|leader| leader == name);
+                if database.sets.get(&call.member.policy.name).is_some_and(|traits| traits.old_data_wins) {
+                    database.drained_claims.insert(name.clone(), self.claims(&id, name));
+                }
                 let pod = self.get(&ObjectRef::of(POD, &id.namespace, name)).filter(|_| protocol.drain_is_final);
                 database.banned.extend(pod.into_iter().flat_map(|pod| self.traces(pod)));
             }
@@ -131,7 +160,7 @@ impl World {
         outcome
     }
 
-    /// Lets one member join or catch up, or a leader be elected.
+    /// Lets one member join or catch up, a leader be elected, or a write be acknowledged.
     pub(super) fn run_database(&mut self, object: &Object) -> bool {
         let (id, mut database) = (object.id(), read(object));
         let mut pods = database.sets.iter().flat_map(|(set, traits)| {
@@ -144,10 +173,45 @@ impl World {
         };
         if let Some(pod) = pods.find(is_due).map(|(pod, _)| pod.clone()) {
             database.members.entry(pod.id().name.clone()).or_default().synced = Some(pod.uid().into());
+            database.data.catch_up(&pod.id().name, self.claims(id, &pod.id().name));
         } else if database.leader.as_ref().is_none_or(|leader| !self.is_synced(id, &database, leader)) {
             database.leader = self.electable(id, &database).pop();
+        } else {
+            self.acknowledge_a_write(id, &mut database);
         }
+        let has_left = |name: &String, _: &mut _| self.set_of(id, name).is_none();
+        database.data.outdate(database.drained_claims.extract_if(.., has_left).flat_map(|(_, claims)| claims));
         self.save(id, &database)
+    }
+
+    /// It takes a majority of the members that hold data.
+    fn acknowledge_a_write(&self, id: &ObjectRef, database: &mut Database) {
+        let voters = database.members.iter().filter(|(name, it)| !it.is_drained && self.set_of(id, name).is_some());
+        let (serving, out): (Vec<_>, Vec<_>) =
+            voters.map(|(name, _)| name).partition(|name| self.is_synced(id, database, name));
+        if serving.len() > out.len() {
+            database.data.write(serving.into_iter().flat_map(|name| self.claims(id, name)).collect());
+        }
+    }
+
+    /// The set that has this member. `Some(None)` while it is being recreated.
+    fn set_of(&self, id: &ObjectRef, member: &str) -> Option<Option<&Object>> {
+        let (name, ordinal) = member.rsplit_once('-')?;
+        let Some(set) = self.get(&ObjectRef::of(SET, &id.namespace, name)) else {
+            return self.get(&ObjectRef::of(POD, &id.namespace, member)).map(|_| None);
+        };
+        let (start, ordinal) = (set.spec()["ordinals"]["start"].int(), ordinal.parse::<i64>().ok()?);
+        (start..start + set.spec()["replicas"].int()).contains(&ordinal).then_some(Some(set))
+    }
+
+    /// The UIDs of the claims that a member has, or gets back with its next pod.
+    fn claims(&self, id: &ObjectRef, member: &str) -> Vec<String> {
+        let names = match self.get(&ObjectRef::of(POD, &id.namespace, member)) {
+            Some(pod) => claims_of(pod).map(|claim| claim.name).collect(),
+            None => self.set_of(id, member).flatten().map(|set| claim_names(set, member)).unwrap_or_default(),
+        };
+        let claims = names.into_iter().filter_map(|name| self.get(&ObjectRef::of(CLAIM, &id.namespace, name)));
+        claims.map(|claim| claim.uid().to_owned()).collect()
     }
 
     pub(super) fn move_leader(&mut self, object: &Object, choice: usize) {
@@ -157,9 +221,24 @@ impl World {
         self.save(object.id(), &database);
     }
 
+    pub(super) fn afflict(&mut self, object: &Object, fault: Fault) {
+        let mut database = read(object);
+        match fault {
+            Fault::Unreachable(choice) => {
+                let victim = database.members.keys().nth(usize::from(choice) % database.members.len().max(1));
+                database.unreachable.extend(victim.cloned());
+            }
+            Fault::LeaderHidden(_) => database.is_leader_hidden = true,
+            Fault::HooksFail(_) => database.do_hooks_fail = true,
+            _ => database.is_silent = true,
+        }
+        self.save(object.id(), &database);
+    }
+
     /// Says whether that changed anything.
-    pub(super) fn set_silence(&mut self, object: &Object, is_silent: bool) -> bool {
-        self.save(object.id(), &Database { is_silent, ..read(object) })
+    pub(super) fn cure(&mut self, object: &Object) -> bool {
+        let (is_silent, unreachable, is_leader_hidden, do_hooks_fail) = Default::default();
+        self.save(object.id(), &Database { is_silent, unreachable, is_leader_hidden, do_hooks_fail, ..read(object) })
     }
 
     fn electable(&self, id: &ObjectRef, database: &Database) -> Vec<String> {
@@ -185,9 +264,10 @@ impl World {
         for peer in &probe.members {
             let protocol = peer.policy.protocol();
             let (all_hand_over, drain_is_final) = (protocol.all_hand_over, protocol.drain_is_final);
-            database
-                .sets
-                .insert(peer.policy.name.clone(), Traits { hooks: protocol.hooks, all_hand_over, drain_is_final });
+            let is_declared = matches!(peer.policy.adapter, Some(AdapterName::Custom | AdapterName::External));
+            let old_data_wins = is_declared && peer.policy.claims.when_scaled != Some(WhenScaled::Retain);
+            let traits = Traits { hooks: protocol.hooks, all_hand_over, drain_is_final, old_data_wins };
+            database.sets.insert(peer.policy.name.clone(), traits);
         }
         database
     }

@@ -5,10 +5,11 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use super::World;
+use super::controller::reference;
 use super::database::DATABASE;
 use crate::json::Json;
-use crate::object::{CONFIG_MAP, Object, POD, SET};
-use crate::record::RECORD_LABEL;
+use crate::object::{CLAIM, CONFIG_MAP, Object, ObjectRef, POD, SET};
+use crate::record::{RECORD_KEY, RECORD_LABEL};
 use crate::request::{Request, Verb};
 
 /// Something that happens just before one of the executor's writes. A number picks a pod, a set or an age.
@@ -41,6 +42,18 @@ pub enum Fault {
     LeaderMoves(u8),
     /// An application does not answer for a while.
     Silence(u8),
+    /// One member serves, but can't be reached for a while.
+    Unreachable(u8),
+    /// For a while no member says that it leads, though one does.
+    LeaderHidden(u8),
+    /// An application's hooks fail for a while.
+    HooksFail(u8),
+    /// For a while a webhook is down, so that no pod or set can be created.
+    WebhookDown,
+    /// A ConfigMap comes to own a claim, through a custom resource. With an odd number, that can't be read.
+    OutsideOwner(u8),
+    /// The first release writes the record, and drops the notes that it does not know.
+    FirstRelease,
 }
 
 impl fmt::Display for Fault {
@@ -59,9 +72,26 @@ impl fmt::Display for Fault {
             Self::OutsideDeletion(_) => "someone deletes a ConfigMap",
             Self::LeaderMoves(_) => "the leader changes",
             Self::Silence(_) => "the application stops answering",
+            Self::Unreachable(_) => "a member can't be reached",
+            Self::LeaderHidden(_) => "no member says that it leads",
+            Self::HooksFail(_) => "the application's hooks fail",
+            Self::WebhookDown => "a webhook is down",
+            Self::OutsideOwner(_) => "a ConfigMap comes to own a claim",
+            Self::FirstRelease => "the first release writes the record",
         })
     }
 }
+
+impl Fault {
+    /// Whether it lasts until the world is healed.
+    pub(super) fn lasts(self) -> bool {
+        use Fault::{HooksFail, LeaderHidden, PodFails, Silence, Unreachable, WebhookDown};
+        matches!(self, PodFails(_) | Silence(_) | Unreachable(_) | LeaderHidden(_) | HooksFail(_) | WebhookDown)
+    }
+}
+
+/// The kind of the custom resource that nobody may read.
+pub(super) const HIDDEN_KIND: &str = "HiddenTenant";
 
 impl World {
     /// Lets a fault strike the cluster. Returns its victim, if it is that kind of fault and finds one.
@@ -71,12 +101,20 @@ impl World {
             Fault::OutsideScale(number) | Fault::OutsideImage(number) | Fault::OutsideAnnotation(number) => {
                 (SET, number)
             }
-            Fault::OutsideDeletion(number) => (CONFIG_MAP, number),
-            Fault::LeaderMoves(number) | Fault::Silence(number) => (DATABASE, number),
+            Fault::OutsideDeletion(number) | Fault::OutsideOwner(number) => (CONFIG_MAP, number),
+            Fault::LeaderMoves(number)
+            | Fault::Silence(number)
+            | Fault::Unreachable(number)
+            | Fault::LeaderHidden(number)
+            | Fault::HooksFail(number) => (DATABASE, number),
+            Fault::WebhookDown => (SET, 0),
+            Fault::FirstRelease => return self.downgrade_record(),
             _ => return None,
         };
         let mut candidates = self.all(kind);
         candidates.retain(|object| !object.is_terminating() && object.label(RECORD_LABEL).is_none());
+        // To delete an owner would lose data by no doing of ours.
+        candidates.retain(|object| kind != CONFIG_MAP || !self.state.objects.values().any(|it| it.is_owned_by(object)));
         let victim = candidates.get(usize::from(number) % candidates.len().max(1))?.clone();
         let mut patch =
             |patch: Value| self.send_as("outsider", &Request::new(Verb::Patch, victim.id().clone(), patch)).ok();
@@ -90,9 +128,34 @@ impl World {
             }
             Fault::PodFails(_) => self.fail_pod(victim.id()),
             Fault::LeaderMoves(choice) => self.move_leader(&victim, choice.into()),
-            Fault::Silence(_) => drop(self.set_silence(&victim, true)),
+            Fault::Silence(_) | Fault::Unreachable(_) | Fault::LeaderHidden(_) | Fault::HooksFail(_) => {
+                self.afflict(&victim, fault);
+            }
+            Fault::WebhookDown => self.is_webhook_down = true,
+            Fault::OutsideOwner(number) => {
+                self.hang_claim_on(&victim, if number % 2 == 0 { "Tenant" } else { HIDDEN_KIND })
+            }
             _ => self.delete(&victim, None),
         }
         Some(victim)
+    }
+
+    fn hang_claim_on(&mut self, object: &Object, kind: &str) {
+        let (namespace, name) = (&object.id().namespace, format!("tenant{}", self.version));
+        let mut owner = Some(object.clone());
+        for id in [ObjectRef::new("example.com/v1", kind, namespace, &*name), ObjectRef::of(CLAIM, namespace, &*name)] {
+            let mut json = id.skeleton();
+            json.put(&["metadata", "ownerReferences"], owner.map(|owner| json!([reference(&owner)])));
+            owner = self.store(json);
+        }
+    }
+
+    fn downgrade_record(&mut self) -> Option<Object> {
+        let record = self.all(CONFIG_MAP).into_iter().find(|it| it.label(RECORD_LABEL).is_some())?;
+        let mut contents: Value = serde_json::from_str(record.json()["data"][RECORD_KEY].text()).ok()?;
+        let mut notes = contents["notes"].as_object_mut()?.values_mut();
+        notes.by_ref().for_each(|notes| drop(notes.remove(&["undrained"])));
+        self.edit(record.id(), |json| json.put(&["data", RECORD_KEY], contents.to_string()));
+        Some(record)
     }
 }

@@ -17,10 +17,10 @@ impl World {
         let status = match pod.status()["phase"].text() {
             _ if pod.condition("Ready").is_some() || self.sick.contains(pod.uid()) => return false,
             "" if pod.controller().is_none() => json!({"phase": "Succeeded"}),
-            "Pending" if !has_image(pod.spec(), "missing") && claims_of(pod).all(is_bound) => {
+            "Pending" if !self.has_bad_image(pod.spec(), "missing") && claims_of(pod).all(is_bound) => {
                 json!({"phase": "Running", "podIP": address(pod)})
             }
-            "Running" if !has_image(pod.spec(), "broken") => {
+            "Running" if !self.has_bad_image(pod.spec(), "broken") => {
                 // A container takes longer to turn ready than the garbage collector takes to hear of its pod.
                 self.newly_owned.remove(pod.id());
                 let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": self.timestamp()});
@@ -40,13 +40,18 @@ impl World {
 
     /// Lets every failed pod turn ready again, and every application answer. False if all did.
     pub fn heal_pods(&mut self) -> bool {
-        let woken = self.all(DATABASE).iter().filter(|database| self.set_silence(database, false)).count();
-        woken + std::mem::take(&mut self.sick).len() > 0
+        let cured = self.all(DATABASE).iter().filter(|database| self.cure(database)).count();
+        cured + std::mem::take(&mut self.sick).len() + usize::from(std::mem::take(&mut self.is_webhook_down)) > 0
+    }
+
+    pub(super) fn has_bad_image(&self, pod_spec: &Value, word: &str) -> bool {
+        let is_bad = |container: &Value| container["image"].text().contains(word);
+        !self.do_all_images_work && pod_spec["containers"].items().iter().any(is_bad)
     }
 
     pub(super) fn run_other(&mut self, object: &Object) -> bool {
         let spec = object.spec();
-        let works = || !["broken", "missing"].iter().any(|word| has_image(&spec["template"]["spec"], word));
+        let works = || !["broken", "missing"].iter().any(|word| self.has_bad_image(&spec["template"]["spec"], word));
         let condition = |name: &str| json!({"conditions": [{"type": name, "status": "True", "reason": "Modelled"}]});
         let status = match object.id().kind.as_str() {
             "Deployment" | "DaemonSet" => {
@@ -72,10 +77,6 @@ impl World {
 fn address(pod: &Object) -> String {
     let number: u32 = pod.uid().trim_start_matches("uid-").parse().unwrap_or(1);
     std::net::Ipv4Addr::from(10 << 24 | number & 0xff_ffff).to_string()
-}
-
-fn has_image(pod_spec: &Value, word: &str) -> bool {
-    pod_spec["containers"].items().iter().any(|container| container["image"].text().contains(word))
 }
 
 pub(super) fn claims_of(pod: &Object) -> impl Iterator<Item = ObjectRef> {

@@ -9,6 +9,7 @@ mod api;
 mod checker;
 mod collector;
 mod controller;
+mod data;
 mod database;
 mod faults;
 mod kubelet;
@@ -46,7 +47,8 @@ pub struct Change {
 
 /// A cluster in memory.
 ///
-/// A pod whose image's name contains `broken` runs but never turns ready, and one with `missing` never starts.
+/// A pod whose image's name contains `broken` runs but never turns ready, one with `missing` never starts, and
+/// one with `forbidden` is not admitted.
 #[derive(Clone, Debug)]
 pub struct World {
     /// The objects, and the time.
@@ -63,6 +65,10 @@ pub struct World {
     /// For each claim that awaits its node, the UID of the pod that had it mounted by then.
     mounted_by: BTreeMap<ObjectRef, String>,
     offline_classes: BTreeSet<String>,
+    /// The UIDs of the objects that are gone, but for pods.
+    removed: BTreeSet<String>,
+    is_webhook_down: bool,
+    do_all_images_work: bool,
 }
 
 /// Any time will do.
@@ -102,6 +108,9 @@ impl World {
             sick: BTreeSet::new(),
             mounted_by: BTreeMap::new(),
             offline_classes: BTreeSet::new(),
+            removed: BTreeSet::new(),
+            is_webhook_down: false,
+            do_all_images_work: false,
         };
         observed.objects.values().for_each(|object| drop(world.store(object.json().clone())));
         world.newly_owned.clear();
@@ -231,7 +240,9 @@ impl World {
 
     fn remove(&mut self, id: &ObjectRef) {
         self.version += 1;
-        self.changes.push(Change { before: self.state.objects.remove(id), after: None });
+        let before = self.state.objects.remove(id);
+        self.removed.extend(before.iter().filter(|_| !id.is(POD)).map(|object| object.uid().to_owned()));
+        self.changes.push(Change { before, after: None });
     }
 
     /// Starts an object's deletion. Pods and claims always linger, as does whatever has a finalizer.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::checker::{Actor, Checker, Violation};
+use super::checker::{Actor, Checker, Command, Violation};
+use super::faults::HIDDEN_KIND;
 use super::{Fault, World};
 use crate::approval::Approval;
 use crate::decide::{Next, Pass, next, plan};
-use crate::desired::Desired;
+use crate::desired::{Aim, Desired, Losses};
 use crate::facts::HookCall;
-use crate::notice::Notice;
+use crate::notice::{Notice, Refusal};
 use crate::observed::Observed;
 use crate::plan::Plan;
 use crate::request::{ApiError, Request};
@@ -42,6 +43,7 @@ pub struct Trial {
     /// The world at each observation so far, with its place in the history, for stale reads.
     past: Vec<Arc<(World, usize)>>,
     counts: BTreeMap<String, u64>,
+    refusals: Vec<Refusal>,
 }
 
 /// One process of the executor.
@@ -82,6 +84,7 @@ impl Trial {
             briskness: [0, 5, 7, 7][seed as usize % 4],
             past: Vec::new(),
             counts: BTreeMap::new(),
+            refusals: Vec::new(),
         }
     }
 
@@ -105,6 +108,17 @@ impl Trial {
         std::mem::take(&mut self.counts)
     }
 
+    /// Why the last apply that was refused was.
+    pub fn refusals(&self) -> &[Refusal] {
+        &self.refusals
+    }
+
+    /// From now on every image works, whatever its name. A stall that this ends was a bad image's doing.
+    pub fn mend_images(&mut self) {
+        self.world.do_all_images_work = true;
+        self.checker.mend_images();
+    }
+
     pub(super) fn checker(&self) -> &Checker {
         &self.checker
     }
@@ -122,7 +136,7 @@ impl Trial {
     /// Lets sick pods recover.
     pub fn heal(&mut self) {
         self.world.heal_pods();
-        self.checker.fault("sick pods may recover".into());
+        self.checker.healed();
         self.show_checker(Actor::Cluster);
     }
 
@@ -135,7 +149,12 @@ impl Trial {
         let mut run = Run { desired, observed, approval, faults, writes: 0, stale_by: None, has_patient: false };
         let record = desired.record(&self.world.state).ok().flatten();
         let asked = desired.completed(&self.world.state, record.as_ref());
-        self.checker.begin(asked.objects.values(), asked.policy.to_json(), desired.is_pruning());
+        let command = match &desired.aim {
+            Aim::Converge { prune } => Command::Apply { prunes: *prune },
+            Aim::Restart { pods } => Command::Restart { pods: pods.clone() },
+            Aim::Destroy(losses) => Command::Destroy { deletes_claims: *losses == Losses::All },
+        };
+        self.checker.begin(command, asked.objects.values(), asked.policy.to_json());
         self.start(&mut run);
         let outcome = self.converge(&mut run);
         if outcome == Outcome::Converged {
@@ -155,7 +174,7 @@ impl Trial {
         let plan = plan(run.desired, &run.observed);
         self.count_plan(&plan);
         run.approval = Approval::exactly(&plan);
-        self.checker.shown(plan, self.world.clone().step(0));
+        self.checker.shown(plan, self.world.clone().step(0), self.world.is_webhook_down);
     }
 
     fn converge(&mut self, run: &mut Run<'_>) -> Outcome {
@@ -190,6 +209,7 @@ impl Trial {
                     waits.push(("disruption-budget", error.message))
                 }
                 Err(Interruption::Unfinished(why)) => waits.push(("hook", why)),
+                Err(Interruption::Failed(error)) if error.code == 500 => waits.push(("server-error", error.message)),
                 Err(Interruption::Failed(_)) => continue,
                 Ok(()) if !pass.failures.is_empty() && pass.operations.is_empty() && !is_stale => {
                     return Outcome::Stalled(waits);
@@ -203,7 +223,10 @@ impl Trial {
                     return Outcome::Converged;
                 }
                 Ok(()) if pass.is_converged() => continue,
-                Ok(()) if waits.is_empty() => return Outcome::Refused,
+                Ok(()) if waits.is_empty() => {
+                    self.refusals = pass.refusals;
+                    return Outcome::Refused;
+                }
                 Ok(()) => {}
             }
             let was_outdated = self.checker.has_moved_since(observed_at)
@@ -235,6 +258,7 @@ impl Trial {
         let stale = age.and_then(|age| self.past.iter().rev().take(usize::from(age) + 1).next_back().cloned());
         self.past.push(Arc::new((self.world.clone(), self.checker.position())));
         let observed_at = stale.as_deref().map_or(self.checker.position(), |(_, position)| *position);
+        run.observed.now = self.world.state.now;
         run.observed.forget_objects();
         loop {
             run.observed.now = self.world.state.now;
@@ -244,6 +268,10 @@ impl Trial {
                     let turn = self.roll() as usize % queries.len().max(1);
                     queries.rotate_left(turn);
                     for query in queries {
+                        if query.kind == HIDDEN_KIND {
+                            run.observed.forbid(query);
+                            continue;
+                        }
                         let objects = stale.as_deref().map_or(&self.world, |(world, _)| world).list(&query);
                         run.observed.answer(query, objects);
                         if is_racy && self.roll().is_multiple_of(4) {
@@ -343,8 +371,7 @@ impl Trial {
                 Fault::LostReply => loses_reply = true,
                 Fault::StaleRead(age) => run.stale_by = Some(age),
                 Fault::Unobserved => while self.step() {},
-                Fault::PodFails(_) | Fault::Silence(_) => run.has_patient |= has_victim,
-                _ => {}
+                _ => run.has_patient |= has_victim && fault.lasts(),
             }
         }
         if self.roll().is_multiple_of(4) {

@@ -12,6 +12,7 @@ use crate::kinds::{is_built_in, is_cluster_scoped};
 use crate::notice::Refuse;
 use crate::object::{CLAIM, CRD, Kind, NAMESPACE, Object, ObjectRef, POD, SET, VOLUME};
 use crate::observed::Observed;
+use crate::planted::Bug;
 use crate::policy::Waiver;
 use crate::request::Query;
 
@@ -43,6 +44,7 @@ pub(crate) fn loss(owner: &Object, cx: &mut Context<'_>) -> Option<Loss> {
     let is_its_own = |claim: &Object| id.is(SET) && (claim.is_owned_by(owner) || claim.owners().iter().any(is_member));
     let certain = cascades.holders.get(owner.uid()).into_iter().flatten().find(|holder| !is_its_own(holder));
     let possible = cascades.unreadable.clone().filter(|_| !cx.desired.policy.waives(Waiver::OwnersKnown));
+    let certain = certain.filter(|_| !Bug::IgnoresCascade.is_planted());
     certain.map(|holder| Loss::Certain(holder.id().clone())).or(possible.map(Loss::Possible))
 }
 

@@ -127,7 +127,7 @@ fn release(hooks: &[(&Object, Hook)], pending: &Pending, cx: &Context<'_>) -> Re
     let install = is_first || last.as_ref().is_some_and(|last| last.install && !last.finished);
     let number = last.as_ref().map_or(1, |last| last.number.wrapping_add(1));
     last.filter(|_| !is_due).unwrap_or_else(|| {
-        let [manifests_digest, hooks_digest] = [&cx.desired.digest, &hooks_digest].map(|it| it.stored(app).to_owned());
+        let [manifests_digest, hooks_digest] = [&cx.desired.digest, &hooks_digest].map(|it| it.stored(app));
         Release { number, install, finished: !is_due, manifests_digest, hooks_digest, ..Release::default() }
     })
 }

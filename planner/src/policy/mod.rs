@@ -37,6 +37,7 @@ pub(crate) use self::sets::{WhenDeleted, WhenReused, WhenScaled};
 pub use self::waiver::Waiver;
 use crate::json::Json;
 use crate::object::ObjectRef;
+use crate::planted::Bug;
 
 /// How an application may be changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -105,7 +106,7 @@ impl Policy {
     }
 
     pub fn waives(&self, rule: Waiver) -> bool {
-        self.waive.contains(&rule)
+        self.waive.contains(&rule) || Bug::Ignores(rule).is_planted()
     }
 
     pub fn max_unavailable(&self) -> u32 {
@@ -115,6 +116,9 @@ impl Policy {
     /// Those that are declared, and one for each cluster that is known to vote and has none.
     pub fn all_quorums(&self) -> Vec<Quorum> {
         let mut quorums = self.quorums.clone();
+        if Bug::ForgetsImpliedQuorum.is_planted() {
+            return quorums;
+        }
         let is_declared = |set: &SetPolicy| self.quorums.iter().any(|quorum| quorum.sets.contains(&set.name));
         for set in self.sets.iter().filter(|set| set.protocol().votes && !is_declared(set)) {
             match quorums.iter_mut().find(|quorum| quorum.name == set.cluster()) {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{AdapterName, Role, SetPolicy};
 use crate::facts::Hook;
+use crate::planted::Bug;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Protocol {
@@ -51,7 +52,7 @@ impl SetPolicy {
             _ => OldData::IsSeenTo,
         };
         let has_leader = is_declared || (protocol.has(Hook::Handover) && !protocol.all_hand_over);
-        Protocol { has_leader, old_data, ..protocol }
+        Protocol { has_leader: has_leader && !Bug::NeedsNoLeader.is_planted(), old_data, ..protocol }
     }
 
     fn ways_of_its_adapter(&self) -> Protocol {

@@ -11,6 +11,7 @@ use crate::app::{APP_LABEL, HOME_ANNOTATION};
 use crate::compare::{LAST_APPLIED, Place, without_defaults};
 use crate::json::Json;
 use crate::objects::hooks::RUN_ANNOTATION;
+use crate::planted::Bug;
 use crate::secrets::{HIDDEN, each_secret};
 
 const CONTEXT_LINES: usize = 1;
@@ -18,7 +19,9 @@ const CONTEXT_LINES: usize = 1;
 /// Each hunk's header is the path to its first line. `before` is null for a new object.
 pub(crate) fn unified(before: &Value, after: &Value) -> String {
     let (mut before, mut after) = (before.clone(), after.clone());
-    mask(&mut before, &mut after);
+    if !Bug::ShowsSecrets.is_planted() {
+        mask(&mut before, &mut after);
+    }
     let [old, new] = [before, after].map(|object| lines(&readable(object)));
     // The same text in another place is another line, or a hunk could pair two containers' fields.
     let operations = capture_diff_slices(Algorithm::Patience, &old, &new);

@@ -11,6 +11,7 @@ use crate::facts::{Facts, Hook, HookCall, Peer, Probe};
 use crate::notice::{Notice, Wait};
 use crate::object::ObjectRef;
 use crate::plan::{Action, Step};
+use crate::planted::Bug;
 use crate::policy::Waiver;
 use crate::policy::protocol::Protocol;
 use crate::record::Owed;
@@ -94,6 +95,23 @@ impl Set {
         }
         application.is_unformed = answer.facts.as_ref().is_ok_and(|facts| facts.is_unformed);
         self.application = Application { answer: Some(answer), ..application };
+    }
+
+    /// Whether no other member is known to be up to date. A member that is down may then have writes that no other has.
+    pub(super) fn may_hold_the_last_copy(&self, ordinal: u32) -> bool {
+        let Application { answer: Some(answer), drained, unjoined, .. } = &self.application else { return false };
+        let name = self.pod_name(ordinal);
+        let is_up_to_date = |peer: &Peer| {
+            let said = answer.facts.as_ref().ok().and_then(|facts| facts.members.get(&peer.address.name));
+            peer.pod.is_some() && said.is_some_and(|said| said.trouble.is_none() && !said.is_drained)
+        };
+        let has_data = self.claims_kept_for(ordinal).next().is_some()
+            && !drained.contains(&ordinal)
+            && !unjoined.contains(&ordinal);
+        has_data
+            && !answer.probe.members.iter().any(|peer| peer.address.name != name && is_up_to_date(peer))
+            && !self.rules.waives(Waiver::Drain)
+            && !Bug::DropsLastCopy.is_planted()
     }
 
     /// A member whose scale-down has been reverted too late: it has to leave before it can come back.

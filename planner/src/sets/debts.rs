@@ -8,6 +8,7 @@ use crate::context::Context;
 use crate::facts::Hook;
 use crate::notice::Warn;
 use crate::object::ObjectRef;
+use crate::planted::Bug;
 use crate::record::Owed;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -64,6 +65,7 @@ impl Set {
     fn resumption_debt(&self, ordinal: u32, cx: &mut Context<'_>) -> Debt {
         let is_expected = self.now.members.contains(&ordinal) || self.wanted.members.contains(&ordinal);
         match self.application.answer {
+            _ if Bug::ForgetsResume.is_planted() => Debt::Ended,
             // The forecast shows the hook, once the member is back.
             Some(_) if is_expected && self.is_shut_down() && self.application.protocol.has(Hook::Resume) => Debt::Due,
             _ if is_expected || self.is_shut_down() => self.debt_of(Hook::Resume, &self.pod_id(ordinal), cx),

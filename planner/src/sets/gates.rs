@@ -6,6 +6,7 @@ use super::member::Health;
 use super::outages::{MOST_NOTICES, Outage, notices};
 use crate::facts::{Hook, MemberFacts};
 use crate::notice::{Notice, Wait};
+use crate::planted::Bug;
 use crate::policy::Waiver;
 
 /// A member that is to be taken down.
@@ -41,6 +42,7 @@ pub(super) const SCALE_DOWN: &[Gate] = &[
     (None, no_member_is_departing),
     (Some(Waiver::ClusterHealthy), member_has_answered),
     (Some(Waiver::Budget), the_rest_are_ready),
+    (Some(Waiver::Drain), data_is_elsewhere),
     (Some(Waiver::Quorum), majority_outlasts_the_departure),
     (Some(Waiver::ClusterHealthy), other_members_answer_ready),
     (Some(Waiver::ClusterHealthy), cluster_is_healthy),
@@ -115,7 +117,10 @@ fn updated_pods_are_ready(candidate @ &Candidate { set, health, .. }: &Candidate
 
 /// All of an application's sets share one budget, and a set may have a smaller one of its own.
 fn budget_allows(candidate @ &Candidate { set, outages, .. }: &Candidate<'_>) -> Vec<Notice> {
-    let spent = Vec::from_iter(outages.iter().filter(|outage| outage.spends_budget && candidate.is_ready()));
+    if !candidate.is_ready() && !Bug::AwaitsBrokenPod.is_planted() {
+        return Vec::new();
+    }
+    let spent = Vec::from_iter(outages.iter().filter(|outage| outage.spends_budget));
     let own = spent.iter().filter(|outage| outage.set == set.id.name).count();
     let has_room = candidate.may_overlap()
         && spent.len() < set.rules.max_unavailable() as usize
@@ -134,6 +139,10 @@ fn no_other_zone_is_down(candidate @ &Candidate { set, ordinal, outages, .. }: &
 fn the_rest_are_ready(candidate @ &Candidate { set, ordinal, outages, .. }: &Candidate<'_>) -> Vec<Notice> {
     let rest = outages.iter().filter(|outage| outage.notice.target != set.pod_id(ordinal));
     notices(rest.filter(|outage| outage.is_staying && candidate.is_ready()))
+}
+
+fn data_is_elsewhere(Candidate { set, ordinal, .. }: &Candidate<'_>) -> Vec<Notice> {
+    if set.may_hold_the_last_copy(*ordinal) { vec![Wait::LastCopy.on(&set.pod_id(*ordinal))] } else { Vec::new() }
 }
 
 /// One or two members can't keep a majority through a restart, and the plan names that outage.

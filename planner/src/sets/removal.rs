@@ -12,6 +12,7 @@ use crate::notice::Wait;
 use crate::object::Object;
 use crate::objects::prune;
 use crate::plan::{Action, Step};
+use crate::planted::Bug;
 use crate::policy::WhenDeleted;
 use crate::request::Request;
 use crate::work::{Now, Work};
@@ -66,7 +67,8 @@ impl Set {
             reason: prune::reason(cx),
             cascades,
             // Under `whenScaled: Delete`, our shrinking would delete claims that a plain deletion keeps.
-            needs_retention: own.deletes_claims_with_member || own.deletes_claims_with_set != cascades,
+            needs_retention: (own.deletes_claims_with_member && !Bug::ShrinksUnderDelete.is_planted())
+                || own.deletes_claims_with_set != cascades,
             deletes_claims,
             claims_to_delete: (0..self.claims.len())
                 .filter(|index| deletes_claims && self.now.has_template(&self.claims[*index].template))

@@ -13,6 +13,7 @@ use crate::notice::{Refuse, Wait, Warn};
 use crate::object::Object;
 use crate::objects::prune;
 use crate::plan::{Action, Step};
+use crate::planted::Bug;
 use crate::policy::protocol::OldData;
 use crate::policy::{WhenReused, WhenScaled};
 use crate::request::Request;
@@ -68,7 +69,9 @@ impl Set {
     }
 
     fn is_wanted(&self, claim: &Claim) -> bool {
-        self.wanted.members.contains(&claim.ordinal) && self.wanted.has_template(&claim.template)
+        self.wanted.members.contains(&claim.ordinal)
+            && self.wanted.has_template(&claim.template)
+            && !Bug::ReusesRetiredClaim.is_planted()
     }
 
     pub(super) fn is_member(&self, ordinal: u32) -> bool {
@@ -108,7 +111,7 @@ impl Set {
             OldData::MayWin if self.policy.claims.when_scaled != Some(WhenScaled::Retain) => {
                 let mut undrained = std::mem::take(&mut cx.record.notes_on(&self.id).undrained);
                 // A whole cluster that comes back has no newer data for its own to win over.
-                let is_checked = has_members || !undrained.is_empty();
+                let is_checked = (has_members || !undrained.is_empty()) && !Bug::TrustsOldData.is_planted();
                 let is_to_be_retired =
                     |ordinal: u32| self.application.owed.departures.contains(&ordinal) && self.policy.retires_claims();
                 for claim in

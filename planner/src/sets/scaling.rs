@@ -125,7 +125,9 @@ impl Set {
     /// A member that is out and is to go anyway goes before any repair, as it counts against a PodDisruptionBudget.
     pub(super) fn drop_sick_member(&self) -> Option<Act> {
         let ordinal = self.leaving.last().copied().or_else(|| self.next_to_leave())?;
-        self.scale_down().filter(|_| self.members.get(&ordinal).is_none_or(|member| !member.health.is_ready()))
+        let is_out = self.members.get(&ordinal).is_none_or(|member| !member.health.is_ready());
+        let has_to_wait = self.now.members.contains(&ordinal) && self.may_hold_the_last_copy(ordinal);
+        self.scale_down().filter(|_| is_out && !has_to_wait)
     }
 
     pub(super) fn describe_scale_up(&self) -> Step {

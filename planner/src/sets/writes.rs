@@ -16,6 +16,7 @@ use crate::notice::Wait;
 use crate::object::Object;
 use crate::objects::step;
 use crate::plan::{Action, Step};
+use crate::planted::Bug;
 use crate::render::diff;
 use crate::request::Request;
 use crate::work::{Now, Work};
@@ -148,6 +149,7 @@ impl Set {
         let Some(write) = &self.write else { return self.now.strategy };
         let could_roll = match write.kind {
             WriteKind::Undo => false,
+            WriteKind::Update if Bug::RollsUnheld.is_planted() => false,
             WriteKind::Create => !self.members.is_empty(),
             WriteKind::Update => write.change.alters(&["spec", "template"]) || self.hold().is_some(),
             // Even with the same manifest, a webhook or a newer server may give the new set another template.

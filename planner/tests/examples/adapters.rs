@@ -6,22 +6,22 @@ use stsplan_planner::policy::Waiver;
 use stsplan_planner::{App, Approval, Desired, Manifests, Observed, Placement, plan};
 
 use crate::manifests::*;
-use crate::{Cluster, desired};
+use crate::{ALL_THREE, Cluster, desired};
 
-const SET: &str = "StatefulSet";
+pub const SET: &str = "StatefulSet";
 
-fn run_by(adapter: &str, members: u32) -> Example {
+pub fn run_by(adapter: &str, members: u32) -> Example {
     Example(vec![set("web").with(REPLICAS, members), policy(json!({"sets": [{"name": "web", "adapter": adapter}]}))])
 }
 
-fn running(example: &Example, leader: &str) -> Cluster {
+pub fn running(example: &Example, leader: &str) -> Cluster {
     let mut cluster = Cluster::with(&example.objects());
     cluster.edit("Database", 0, "/spec/leader", leader);
     cluster
 }
 
 /// Goes on with a change until a step has been taken.
-fn run_until(cluster: &mut Cluster, example: &Example, step: &str) {
+pub fn run_until(cluster: &mut Cluster, example: &Example, step: &str) {
     let goal = desired(&example.objects());
     let mut passes = std::iter::repeat_with(|| {
         cluster.0.settle();
@@ -290,7 +290,8 @@ fn voters_are_added_one_at_a_time_but_those_that_an_outsider_took_away_come_stra
 #[test]
 fn a_cluster_that_is_scaled_to_nothing_is_not_drained() {
     let mut cluster = running(&run_by("redis-cluster", 3), "web-0");
-    assert!(cluster.steps(&run_by("redis-cluster", 0).objects()).iter().all(|step| step.starts_with("scale-down")));
+    let leaving = ALL_THREE.map(|pod| format!("scale-down {SET}/web ({pod})"));
+    assert_eq!(cluster.steps(&run_by("redis-cluster", 0).objects()), leaving);
 }
 
 #[test]
@@ -299,7 +300,9 @@ fn an_approval_covers_the_handover_of_any_member_that_it_lets_go_and_no_other_dr
     let changed = run_by("etcd", 4).with(SET, IMAGE, "app:2");
     let approval = Approval::of(&cluster.plan(&changed.objects()));
     cluster.edit("Database", 0, "/spec/leader", "web-3");
-    assert!(cluster.plan(&changed.objects()).steps.iter().all(|step| approval.allows(step)));
+    let steps = cluster.plan(&changed.objects()).steps;
+    assert!(steps.iter().any(|step| step.to_string() == "hook Pod/web-3 (handover)"));
+    assert!(steps.iter().all(|step| approval.allows(step)));
     let shrink = cluster.plan(&run_by("etcd", 3).objects()).steps;
     assert!(shrink[1].to_string() == "hook Pod/web-3 (drain)" && !approval.allows(&shrink[1]));
     assert!(shrink[0].to_string() == "hook Pod/web-3 (handover)" && !Approval::default().allows(&shrink[0]));

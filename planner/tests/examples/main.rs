@@ -1,6 +1,9 @@
 //! The planner's rules by example, on the model.
 
 mod adapters;
+mod approvals;
+mod cascades;
+mod debts;
 mod diffs;
 mod fuzz;
 mod incidents;
@@ -12,6 +15,7 @@ mod policy;
 mod policy_input;
 mod quorums;
 mod sets;
+mod unknowns;
 
 use serde_json::Value;
 use stsplan_planner::model::{Fault, Outcome, Trial, World};
@@ -24,6 +28,9 @@ fn desired(objects: &[&Value]) -> Desired {
     objects.iter().for_each(|object| manifests.add("test", (*object).clone()).unwrap());
     Desired::new(&manifests, &Placement::new("default").app("web"), &Observed::default()).unwrap()
 }
+
+/// The model has nobody who may read it.
+const UNREADABLE_KIND: &str = "HiddenTenant";
 
 #[derive(Clone, Default)]
 struct Cluster(World);
@@ -61,7 +68,12 @@ impl Cluster {
                 Next::Act(pass) => return (observed, pass),
                 Next::Ask { queries, dry_runs, probes } => {
                     probes.iter().for_each(|probe| observed.answer_probe(probe, self.0.facts(probe)));
-                    queries.into_iter().for_each(|query| observed.answer(query.clone(), self.0.list(&query)));
+                    for query in queries {
+                        match &*query.kind {
+                            UNREADABLE_KIND => observed.forbid(query),
+                            _ => observed.answer(query.clone(), self.0.list(&query)),
+                        }
+                    }
                     dry_runs
                         .into_iter()
                         .for_each(|run| observed.answer_dry_run(run.clone(), self.0.send(&run.request)));
@@ -106,6 +118,13 @@ impl Cluster {
             }
             other => panic!("{other:?}"),
         }
+    }
+
+    /// What fails stays so.
+    fn suffer(&mut self, fault: Fault) {
+        let mut trial = Trial::new(self.0.clone(), 0);
+        assert!(trial.strike(fault));
+        self.0 = trial.world().clone();
     }
 
     fn fail(&mut self, pod: &str) {

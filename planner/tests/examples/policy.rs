@@ -292,10 +292,10 @@ fn the_bootstrap_job_waits_for_every_member_and_one_that_failed_runs_again_when_
 #[test]
 fn nothing_that_happens_later_bootstraps_the_cluster_again() {
     let (example, mut cluster) = (bootstrapped(), Cluster::with(&bootstrapped().objects()));
-    for kind in ["Pod", "Job", "ConfigMap", "StatefulSet"] {
+    for (kind, repairs) in [("Pod", 0), ("Job", 0), ("ConfigMap", 0), ("StatefulSet", 1)] {
         cluster.0.send(&Request::delete(&cluster.all(kind)[0], "Background")).unwrap();
         cluster.0.settle();
-        assert!(cluster.steps(&example.objects()).iter().all(|step| !step.contains("Job")), "{kind}");
+        assert_eq!(cluster.steps(&example.objects()), ["create StatefulSet/web"].repeat(repairs), "{kind}");
         cluster.apply(&example.objects());
     }
     let mut adopted = Cluster::with(&[&set("web").with(REPLICAS, 2)]);

@@ -23,6 +23,7 @@ fn read(spec: &str) -> Result<Desired, InputError> {
 fn a_fault_is_named_by_its_file_line_and_field() {
     let set = |fields: &str| format!("sets: [{{name: web, {fields}}}]");
     let custom = |fields: &str| set(&format!("adapter: custom, custom: {{{fields}}}"));
+    let expect = |condition: &str| custom(&format!("ready: {{exec: {{command: [x]}}, expect: '{condition}'}}"));
     let object = |name: &str, fields: &str| format!("objects: [{{name: {name}, {fields}}}]");
     let fill = |fields: &str| object("Job/create", &format!("fill: [{{sets: [web], {fields}}}]"));
     let cases = [
@@ -60,6 +61,12 @@ fn a_fault_is_named_by_its_file_line_and_field() {
         ),
         (custom("ready: {exec: {command: [x]}, to: Leader}"), "custom.ready.to: the leader is known only after"),
         (custom("ready: {exec: {command: [x]}, expect: 'status =='}"), "custom.ready.expect: not CEL"),
+        (expect("bdoy.ok"), "custom.ready.expect: unknown variable bdoy"),
+        (expect("[1].all(n, m == n)"), "custom.ready.expect: unknown variable m"),
+        (expect("member.id == 1"), "custom.ready.expect: member has no field id"),
+        (expect(&nested_loops("[0,1,2,3,4,5,6,7,8,9]")), "custom.ready.expect: the condition is over the cost limit"),
+        (custom("ready: {exec: {command: [x, '{hostname}']}}"), "custom.ready.exec.command: {hostname} is not one of"),
+        (custom("ready: {http: {path: '/{pod}', port: 1}}"), "custom.ready.http.path: {pod} is not one of"),
         (object("create", ""), "spec.objects[0].name: expected a kind and a name"),
         (object("Job/create", "after: [Job/migrate]"), "spec.objects[0].after[0]: Job/migrate is a hook"),
         (
@@ -85,6 +92,36 @@ fn a_fault_is_named_by_its_file_line_and_field() {
         assert!(error.starts_with("app.yaml:5: StatefulApp/web: ") && error.contains(words), "{spec}\n{error}");
     }
     read(&fill("env: A, format: '${HOME}/{name}'")).unwrap();
+    read(&custom("ready: {exec: {command: [curl, '%{http_code}', '{{range}}', '{print}', '{host}']}}")).unwrap();
+}
+
+fn nested_loops(list: &str) -> String {
+    format!("{}true{}", format!("{list}.all(n, ").repeat(10), ")".repeat(10))
+}
+
+#[test]
+fn a_condition_that_a_reply_makes_costly_gives_no_answer() {
+    let doubling = (0..12).fold("s".to_owned(), |inner, _| format!("[s + s + s + s].map(s, {inner})"));
+    let (list, text) = ("[0,1,2,3,4,5,6,7,8,9]", "x".repeat(1000));
+    for (source, reply) in [
+        (nested_loops("body"), list),
+        (format!("{} || true", nested_loops("body")), list),
+        (format!("size([text].map(s, {doubling})) > 0"), &text),
+    ] {
+        let condition = serde_json::from_value::<Condition>(source.into()).unwrap();
+        assert!(condition.holds(200, reply, &Address::default()).unwrap_err().contains("over the cost limit"));
+    }
+}
+
+#[test]
+fn a_policy_names_no_set_that_another_controller_rolls() {
+    let kruise = set("web").with("/apiVersion", "apps.kruise.io/v1beta1");
+    for spec in [json!({"sets": [{"name": "web"}]}), json!({"quorums": [{"name": "q", "sets": ["web"]}]})] {
+        let mut manifests = Manifests::default();
+        [kruise.clone(), policy(spec)].into_iter().for_each(|object| manifests.add("app.yaml", object).unwrap());
+        let error = Desired::new(&manifests, &Placement::new("default"), &Observed::default()).unwrap_err();
+        assert!(error.to_string().contains("is of apps.kruise.io/v1beta1"), "{error}");
+    }
 }
 
 #[test]

@@ -163,7 +163,10 @@ fn a_dropped_set_keeps_the_claims_that_only_scaling_would_delete() {
 fn an_approval_covers_only_the_disruption_and_the_deletion_that_it_saw() {
     let mut cluster = Cluster::with(&[&set("web")]);
     let mut plan = |set: Value| cluster.plan(&[&set]);
-    let covers = |approved: &Plan, needed: &Plan| needed.steps.iter().all(|step| Approval::of(approved).allows(step));
+    let covers = |approved: &Plan, needed: &Plan| {
+        assert_ne!(needed.steps, []);
+        needed.steps.iter().all(|step| Approval::of(approved).allows(step))
+    };
     let (roll, shrink) = (plan(set("web").with(IMAGE, "app:2")), plan(set("web").with(REPLICAS, 2)));
     assert!(covers(&roll, &plan(set("web").with(IMAGE, "app:2").with(REPLICAS, 4))));
     assert!(!covers(&roll, &shrink) && !covers(&shrink, &roll));

@@ -49,16 +49,41 @@ pub struct PolicySpec {
     pub retires_claims: bool,
     pub discards_claims: bool,
     pub is_ordered: bool,
+    pub is_locked: bool,
+    pub is_paused: bool,
 }
+
+/// Those after `tidb` stand for declared adapters.
+const ADAPTERS: &[&str] = &[
+    "redis-cluster",
+    "redis-sentinel",
+    "etcd",
+    "etcd",
+    "opensearch",
+    "redpanda",
+    "tidb",
+    "leading",
+    "joining",
+    "draining",
+];
 
 #[allow(dead_code, reason = "the lab has no application for these")]
 pub fn policy() -> impl Strategy<Value = PolicySpec> {
-    let adapters = proptest::sample::select(&["redis-cluster", "redis-sentinel", "etcd", "opensearch", "redpanda"][..]);
+    let adapters = proptest::sample::select(ADAPTERS);
     let quorum = proptest::option::weighted(0.4, 1..4u32);
     let budget = prop_oneof![2 => Just(1), 1 => 2..4u32];
-    let flags = (any::<bool>(), sometimes(0.3), sometimes(0.4), sometimes(0.2), sometimes(0.5), sometimes(0.2));
+    let flags = (
+        any::<bool>(),
+        sometimes(0.3),
+        sometimes(0.4),
+        sometimes(0.2),
+        sometimes(0.5),
+        sometimes(0.2),
+        sometimes(0.04),
+    );
     (proptest::option::weighted(0.7, adapters), quorum, budget, flags).prop_map(|(adapter, quorum, budget, flags)| {
-        let (is_one_cluster, has_zones, restarts_for_config, retires_claims, discards_claims, is_ordered) = flags;
+        let (is_one_cluster, has_zones, restarts_for_config, retires_claims, discards_claims, is_ordered, is_locked) =
+            flags;
         PolicySpec {
             adapter,
             is_one_cluster,
@@ -68,7 +93,10 @@ pub fn policy() -> impl Strategy<Value = PolicySpec> {
             restarts_for_config,
             retires_claims,
             discards_claims,
-            is_ordered,
+            // TiDB has an order of its own.
+            is_ordered: is_ordered && adapter != Some("tidb"),
+            is_locked,
+            is_paused: false,
         }
     })
 }
@@ -89,6 +117,8 @@ pub enum Edit {
     ToggleSelector(usize),
     AddOrDropSet(SetSpec),
     Config(Option<u8>),
+    #[allow(dead_code, reason = "the lab has no policy")]
+    TogglePause,
 }
 
 /// The weight of an uncommon choice. `HARSH=1` raises it, which finds more faults in less likely histories.
@@ -197,8 +227,18 @@ impl AppSpec {
                 Edit::AddOrDropSet(_) if last == 1 => drop(app.sets.pop()),
                 Edit::AddOrDropSet(set) => app.sets.push(set.clone()),
                 Edit::Config(config) => app.config = *config,
+                Edit::TogglePause => app.policy.iter_mut().for_each(|policy| policy.is_paused ^= true),
             }
         }
+        app
+    }
+
+    /// With images that work, and no pause.
+    #[allow(dead_code, reason = "the lab's changes are not judged")]
+    pub fn mended(&self) -> Self {
+        let mut app = self.clone();
+        app.sets.iter_mut().filter(|set| !set.image.starts_with("app:")).for_each(|set| set.image = "app:1");
+        app.policy.iter_mut().for_each(|policy| policy.is_paused = false);
         app
     }
 
@@ -231,11 +271,18 @@ impl PolicySpec {
                 "whenReused": self.discards_claims.then_some("Delete"),
             });
             let cluster = self.adapter.filter(|_| self.is_one_cluster).map(|_| "all");
-            json!({"name": set.name, "adapter": self.adapter, "cluster": cluster, "restartOnConfigChange": self.restarts_for_config, "claims": claims})
+            let role = (self.adapter == Some("tidb")).then_some(if set.name == "db" { "pd" } else { "tikv" });
+            let custom = self.adapter.and_then(declared);
+            json!({
+                "name": set.name, "adapter": if custom.is_some() { Some("custom") } else { self.adapter }, "custom": custom,
+                "role": role, "cluster": cluster, "claims": claims,
+                "restartOnConfigChange": self.restarts_for_config, "lockScaleDown": self.is_locked,
+            })
         };
         let names = Vec::from_iter(sets.iter().map(|set| set.name));
         let order = json!([{"name": "StatefulSet/db", "after": ["StatefulSet/db-1"]}]);
         let spec = json!({
+            "paused": self.is_paused,
             "budget": {"maxUnavailable": self.budget, "zoneLabel": self.has_zones.then_some("zone")},
             "quorums": self.quorum.map(|size| json!([{"name": "voters", "sets": names, "minSize": size}])),
             "sets": Value::from_iter(sets.iter().map(own)),
@@ -243,6 +290,16 @@ impl PolicySpec {
         });
         json!({"apiVersion": "stsplan.dev/v1alpha1", "kind": "StatefulApp", "metadata": {"name": "db"}, "spec": spec})
     }
+}
+
+fn declared(adapter: &str) -> Option<Value> {
+    let calls = match adapter {
+        "leading" => "ready leader handover",
+        "joining" => "leader handover joined join drained drain",
+        "draining" => "handedOver handover resume drained drain undrain forget",
+        _ => return None,
+    };
+    Some(calls.split(' ').map(|name| (name, json!({"exec": {"command": [name]}}))).collect())
 }
 
 impl SetSpec {

@@ -148,3 +148,46 @@ fn of_two_applies_at_once_one_works_and_the_other_names_it() {
     second.exits(1).says(&format!("(pid {winner},"));
     watch.history().assert_rolled(&ALL_THREE);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_apply_that_was_suspended_stops_and_says_who_came_between() {
+    let web = set("web").with("/spec/minReadySeconds", 3);
+    let sandbox = installed(&[&web]);
+    let suspended = sandbox.start_apply(&[&web.with(IMAGE, "app:2")]);
+    eventually("it has taken a pod down", || suspended.stderr().contains("bounce Pod/web-2"));
+    suspended.signal("-STOP");
+    let other = sandbox.start_apply(&[&web]);
+    let pid = other.id();
+    other.wait().exits(0);
+
+    let watch = sandbox.watch();
+    suspended.signal("-CONT");
+    suspended.wait().exits(3).says("has been changed meanwhile by").says(&format!("(pid {pid},"));
+    watch.history().assert_rolled(&[]);
+    sandbox.assert_quiet(&[&web]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_saved_plan_does_not_revert_a_secret_that_has_been_rotated_since() {
+    let (changed, password) = (set("web").with(IMAGE, "app:2"), secret("auth", "first"));
+    let sandbox = installed(&[&set("web"), &password]);
+    let plan = sandbox.feed("stsplan plan --app web -o json", &[&changed, &password]).exits(0).stdout;
+    sandbox.patch("secrets/auth", json!({"stringData": {"password": "rotated"}}));
+    sandbox.proxy.pass_all();
+    let line = format!("stsplan apply --app web --plan {}", sandbox.file("plan.json", &plan));
+    sandbox.feed(&line, &[&changed, &password]).exits(3).says("update Secret/auth");
+    assert_eq!(sandbox.proxy.writes(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_paused_application_is_destroyed_only_with_a_waiver() {
+    let sandbox = installed(&[&set("web")]);
+    sandbox.try_apply(&[&set("web"), &policy(json!({"paused": true}))]).exits(0);
+    sandbox.run("stsplan destroy --app web --yes --delete-claims").exits(4).says("paused");
+    assert_eq!((sandbox.claims().len(), sandbox.images().len()), (3, 3));
+    sandbox.run("stsplan destroy --app web --yes --delete-claims --waive paused").exits(0);
+    assert_eq!(sandbox.claims().len(), 0);
+}

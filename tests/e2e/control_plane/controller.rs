@@ -137,7 +137,9 @@ fn each_fault_is_refused_by_name_and_disturbs_no_other_application() {
 fn disruptive_steps_wait_for_the_digest_of_their_plan() {
     let sandbox = Sandbox::new();
     let controller = start(&sandbox, "");
-    let manual = |image: &str| app(&[&set("web").with(IMAGE, image)]).with("/spec/approval", "Manual");
+    let manual = |image: &str| {
+        app(&[&set("web").with(IMAGE, image), &config("settings", image)]).with("/spec/approval", "Manual")
+    };
     let approve = |digest: &Value| {
         sandbox.patch("statefulapps/web", json!({"metadata": {"annotations": {"stsplan.dev/approve": digest}}}))
     };
@@ -146,11 +148,15 @@ fn disruptive_steps_wait_for_the_digest_of_their_plan() {
 
     sandbox.submit(&manual("app:2"));
     let superseded = sandbox.await_state("web", "AwaitingApproval");
-    assert!(superseded["plan"].as_str().unwrap().contains("bounce  web-{2,1,0}"), "{superseded:#}");
+    for words in ["bounce  web-{2,1,0}", "image: app:2", "setting: app:2"] {
+        assert!(superseded["plan"].as_str().unwrap().contains(words), "{superseded:#}");
+    }
     sandbox.submit(&manual("app:3").with("/spec/resources/0/spec/minReadySeconds", 2));
     approve(&superseded["digest"]);
     let status = sandbox.await_state("web", "AwaitingApproval");
     watch.history().assert_rolled(&[]);
+    assert_eq!(sandbox.each("statefulsets", IMAGE)["web"], "app:1");
+    assert_eq!(sandbox.get("configmaps/settings")["data"]["setting"], "app:1");
 
     // The approval outlasts the controller that first acted on it.
     assert!(status["digest"].as_str().unwrap().starts_with("3-"), "{status:#}");

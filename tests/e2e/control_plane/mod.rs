@@ -1,5 +1,6 @@
 //! Tests for the lab without containers: the API server and the controllers are real, and pods are stand-ins.
 
+mod admission;
 mod adoption;
 mod commands;
 mod controller;

@@ -1,9 +1,11 @@
 //! Moving a Redis Cluster's slots, and finishing the moves that were cut short.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use futures::future::join_all;
 use redis::{Pipeline, Value};
+use tokio::time::{sleep, timeout};
 
 use super::nodes::{Member, SLOTS, Survey};
 use crate::adapters::ensure;
@@ -11,6 +13,7 @@ use crate::adapters::ensure;
 /// How many slots are half moved at once, and how many keys of each go in one request.
 pub(super) const SLOTS_AT_ONCE: usize = 128;
 const KEYS_AT_ONCE: usize = 100;
+const PROD: Duration = Duration::from_millis(20);
 
 impl Survey<'_> {
     /// Some keys of a half-moved slot may be on either side, so its move can only go on.
@@ -178,14 +181,19 @@ fn in_database(database: u32) -> Pipeline {
 
 /// Has `member` mark each slot as `state`, with `node` as the other end.
 async fn set_slots(member: &Member<'_>, slots: &[u16], state: &str, node: &Member<'_>) -> Result<(), String> {
-    // Valkey waits for its replicas at each of these, and then stalls on one that has reached it in two parts.
-    let at_once = if member.info.get("valkey_version").is_empty() { SLOTS_AT_ONCE } else { 16 };
-    for slots in slots.chunks(at_once) {
-        let mut commands = Pipeline::new();
-        for slot in slots {
-            commands.cmd("CLUSTER").arg("SETSLOT").arg(slot).arg(state).arg(&node.me.id);
-        }
-        member.client.pipeline::<()>(&commands).await?;
+    let mut commands = Pipeline::new();
+    for slot in slots {
+        commands.cmd("CLUSTER").arg("SETSLOT").arg(slot).arg(state).arg(&node.me.id);
     }
-    Ok(())
+    // Valkey waits for its replicas at each of these, and may then leave the rest unread until more input comes.
+    let prod = async {
+        sleep(PROD).await;
+        loop {
+            let _ = tokio::join!(timeout(PROD, member.client.run(&["PING"])), sleep(PROD));
+        }
+    };
+    tokio::select! {
+        result = member.client.pipeline(&commands) => result,
+        never = prod => never,
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::cluster::{Cluster, Name, items, name_of, ordinals, parent, ready_since};
+use super::cluster::{Cluster, Name, is_kept, items, manifest_of, name_of, ordinals, parent, partition, ready_since};
 use crate::model::Change;
 use crate::object::Object;
 
@@ -73,13 +73,54 @@ impl Databases {
         })
     }
 
+    /// A member that this write takes away with the last copy of an acknowledged write, while others are to keep data.
+    pub fn lost_write(
+        &self,
+        Change { before, after }: &Change,
+        cluster: &Cluster,
+        manifests: &[Object],
+    ) -> Option<String> {
+        let (old, new) = before.as_ref().zip(after.as_ref())?;
+        let leaver = ordinals(old.json()).find(|it| !ordinals(new.json()).contains(it))?;
+        let leaver = (old.id().namespace.clone(), format!("{}-{leaver}", old.id().name));
+        let state = self.of(&leaver, usize::MAX, manifests)?.states[1];
+        let is_peer = |pod: &Name| parent(pod).is_some_and(|(set, _)| !state["sets"][&set.1].is_null());
+        let is_holder = |pod: &Name| {
+            let is_its = |claim: &&Object| claim.id().name.split_once('-').is_some_and(|(_, rest)| rest == pod.1);
+            cluster
+                .all()
+                .filter(is_its)
+                .any(|claim| items(&state["data"]["holders"]).iter().any(|it| it == claim.uid()))
+        };
+        // Where some members have no claim, the manifests themselves keep the data in memory.
+        let has_claims = |set: &Value| !items(&set["spec"]["volumeClaimTemplates"]).is_empty();
+        let mut sets = manifests.iter().chain(cluster.sets.values()).filter(|it| it.id().kind == "StatefulSet");
+        let is_durable = sets.all(|set| state["sets"][&set.id().name].is_null() || has_claims(set.json()));
+        let mut others = cluster.members().map(|(pod, _)| pod).filter(|pod| *pod != leaver && is_peer(pod));
+        (is_durable && is_holder(&leaver) && !others.any(|pod| is_holder(&pod))).then_some(leaver.1)
+    }
+
     /// What is left undone for a member that is to stay.
-    pub fn loose_end(&self, cluster: &Cluster, manifests: &[Object]) -> Option<String> {
-        cluster.members().find_map(|(pod, _)| {
-            let member = &self.of(&pod, usize::MAX, manifests)?.states[1]["members"][&pod.1];
-            let flag = ["inMaintenance", "isDraining", "isDrained"].into_iter().find(|flag| member[flag] == true);
-            let fault = if member.is_null() { Some("not joined") } else { flag };
-            fault.map(|fault| format!("{} is left as: {fault}", pod.1))
+    pub fn loose_end(
+        &self,
+        cluster: &Cluster,
+        manifests: &[Object],
+        is_waived: impl Fn(&str) -> bool,
+    ) -> Option<String> {
+        let mut wanted =
+            cluster.members().filter(|(_, set)| manifests.iter().any(|it| it.id().name == set["metadata"]["name"]));
+        wanted.find_map(|(pod, _)| {
+            let view = self.of(&pod, usize::MAX, manifests)?;
+            let member = &view.states[1]["members"][&pod.1];
+            let faults = [
+                ("join", "not joined", member.is_null() && view.has("join")),
+                ("member-ready", "behind", !member.is_null() && !view.is_serving(cluster)),
+                ("handover", "in maintenance", member["inMaintenance"] == true),
+                ("drain", "draining", member["isDraining"] == true),
+                ("drain", "drained", member["isDrained"] == true),
+            ];
+            let (_, fault, _) = faults.into_iter().find(|(rule, _, holds)| *holds && !is_waived(rule))?;
+            Some(format!("{} is left {fault}", pod.1))
         })
     }
 }
@@ -102,34 +143,54 @@ impl View<'_> {
         self.has("drain") && self.states.iter().all(holds_data)
     }
 
-    /// Why a member that is serving should not have been taken down.
-    pub fn objection(
-        &self,
-        cluster: &Cluster,
-        is_leaving: bool,
-        failed_unseen: impl Fn(&Name) -> bool,
-    ) -> Option<String> {
-        let name = &self.pod.1;
+    fn peers(&self, cluster: &Cluster) -> Vec<Name> {
         let is_peer = |other: &Name| parent(other).is_some_and(|(set, _)| !self.states[1]["sets"][&set.1].is_null());
-        let peers =
-            Vec::from_iter(cluster.members().map(|(other, _)| other).filter(|it| it != self.pod && is_peer(it)));
+        cluster.members().map(|(other, _)| other).filter(|it| it != self.pod && is_peer(it)).collect()
+    }
+
+    fn was_alone(&self, cluster: &Cluster) -> bool {
+        self.peers(cluster).iter().all(|it| self.states[0]["members"][&it.1].is_null())
+    }
+
+    fn is_unreachable(state: &Value, name: &str) -> bool {
+        items(&state["unreachable"]).iter().any(|it| it == name) && !state["members"][name].is_null()
+    }
+
+    /// Whether it serves with others, and nothing could be known of it.
+    pub fn is_unknown(&self, cluster: &Cluster) -> bool {
+        let is_silent = |state: &&Value| state["isSilent"] == true || Self::is_unreachable(state, &self.pod.1);
+        self.states.iter().all(is_silent) && !self.was_alone(cluster)
+    }
+
+    pub fn has_to_hand_over(&self, cluster: &Cluster, is_leaving: bool) -> bool {
         let leads = |state: &&Value| match self.traits["allHandOver"] == true && !is_leaving {
-            true => state["members"][name]["inMaintenance"] == false,
-            false => state["leader"] == *name,
+            true => state["members"][&self.pod.1]["inMaintenance"] == false,
+            false => state["leader"] == *self.pod.1,
         };
-        if self.has("handover")
-            && peers.iter().any(|it| !self.states[0]["members"][&it.1].is_null())
-            && self.states.iter().all(leads)
-        {
-            return Some(format!("{name} was taken down without a handover"));
-        }
-        let is_behind = |other: &&Name| {
-            let pod = cluster.pods.get(*other).filter(|pod| ready_since(pod).is_some());
+        self.has("handover") && !self.was_alone(cluster) && self.states.iter().all(leads)
+    }
+
+    /// The other members whose pods are ready, and that have not caught up or can't be reached.
+    pub fn laggards(&self, cluster: &Cluster) -> Vec<Name> {
+        let is_behind = |other: &Name| {
+            let pod = cluster.pods.get(other).filter(|pod| ready_since(pod).is_some());
             let lags = |state: &&Value| {
-                state["members"][&other.1]["isDrained"] == false && !Self::is_synced(state, &other.1, pod)
+                state["members"][&other.1]["isDrained"] == false
+                    && (!Self::is_synced(state, &other.1, pod) || Self::is_unreachable(state, &other.1))
             };
-            pod.is_some() && !failed_unseen(other) && self.states.iter().all(lags)
+            pod.is_some() && self.states.iter().all(lags)
         };
-        peers.iter().find(is_behind).map(|other| format!("{name} was taken down before {} had caught up", other.1))
+        self.peers(cluster).into_iter().filter(is_behind).collect()
+    }
+
+    /// A member that is to stay, and whose image is not its manifest's. A partition may keep it so.
+    pub fn outdated_peer(&self, cluster: &Cluster, manifests: &[Object]) -> Option<Name> {
+        let image = |template: &Value| template["spec"]["containers"][0]["image"].clone();
+        self.peers(cluster).into_iter().find(|peer| {
+            let Some((manifest, pod)) = manifest_of(peer, manifests).zip(cluster.pods.get(peer)) else { return false };
+            let is_outdated =
+                cluster.template_of(pod).is_some_and(|it| image(it) != image(&manifest["spec"]["template"]));
+            is_outdated && is_kept(peer, manifests) && partition(manifest) == 0
+        })
     }
 }

@@ -30,6 +30,21 @@ pub(super) fn parent(pod: &Name) -> Option<(Name, u64)> {
     Some(((pod.0.clone(), set.into()), ordinal.parse().ok()?))
 }
 
+pub(super) fn partition(set: &Value) -> u64 {
+    set["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_u64().unwrap_or(0)
+}
+
+/// The manifest of a pod's set.
+pub(super) fn manifest_of<'a>(pod: &Name, manifests: &'a [Object]) -> Option<&'a Value> {
+    let (set, _) = parent(pod)?;
+    manifests.iter().find(|manifest| manifest.id().kind == "StatefulSet" && name_of(manifest) == set).map(Object::json)
+}
+
+pub(super) fn is_kept(member: &Name, manifests: &[Object]) -> bool {
+    let Some((manifest, (_, ordinal))) = manifest_of(member, manifests).zip(parent(member)) else { return false };
+    manifest["spec"]["replicas"].is_null() || ordinals(manifest).contains(&ordinal)
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Cluster {
     pub now: i64,

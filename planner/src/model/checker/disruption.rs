@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::application::Databases;
-use super::cluster::{Cluster, Name, name_of, ordinals, parent, ready_since};
+use super::application::{Databases, View};
+use super::cluster::{Cluster, Name, is_kept, manifest_of, ordinals, parent, partition, ready_since};
 use super::{Actor, limits};
 use crate::model::Change;
 use crate::object::Object;
@@ -44,6 +44,24 @@ pub(super) struct Disruptions {
     outsider_rolled: bool,
     pub databases: Databases,
     pub policy: Value,
+    is_destroy: bool,
+    /// The UIDs of the pods that were there when the command began.
+    earlier_pods: BTreeSet<String>,
+    /// Since the plan was made, no pod could have been created.
+    pub was_webhook_down: bool,
+    pub do_all_images_work: bool,
+    /// The plan was made at rest, and nothing has come from outside since.
+    pub is_undisturbed: bool,
+}
+
+/// One pod that a write of ours has doomed.
+struct Taking<'a> {
+    name: &'a Name,
+    doom: Doom,
+    observed_at: usize,
+    touches_set: bool,
+    were_ready: &'a BTreeSet<Name>,
+    doomed: &'a BTreeMap<Name, (String, Doom)>,
 }
 
 impl Disruptions {
@@ -52,6 +70,11 @@ impl Disruptions {
         let _ = disruptions.after(BTreeSet::new(), Actor::Outsider, &[], cluster, &[], 0);
         disruptions.outsider_rolled = !disruptions.doomed.is_empty();
         disruptions
+    }
+
+    pub fn begin(&mut self, policy: Value, is_destroy: bool, cluster: &Cluster) {
+        (self.policy, self.is_destroy) = (policy, is_destroy);
+        self.earlier_pods = cluster.pods.values().map(|pod| pod.uid().to_owned()).collect();
     }
 
     pub fn has_outsider_rolled(&self) -> bool {
@@ -99,34 +122,16 @@ impl Disruptions {
             let is_first_time = self.ever_doomed.insert(uid.clone());
             match actor {
                 Actor::Us { observed_at } => {
-                    // A write to a set can't be made conditional on a pod's still being unready.
-                    let recovered_unseen = touches_set && self.recovered.get(name).is_some_and(|at| *at > observed_at);
-                    let database = self.databases.of(name, observed_at, manifests);
-                    let was_ready = were_ready.contains(name)
-                        && database.as_ref().is_none_or(|database| database.is_serving(cluster))
-                        && !(touches_set && (recovered_unseen || self.outages.contains_key(name)));
-                    let is_obstacle = |(other, outage): &(&Name, &Outage)| {
-                        // A member that the manifests drop counts only while we have its pod on its way out.
-                        let is_our_doom = doomed.get(*other).is_some_and(|(uid, doom)| {
-                            !self.doomed_from_outside.contains(uid)
-                                && (*doom != Doom::Outdated || were_ready.contains(*other))
-                        });
-                        let is_leaving = is_our_doom && (outage.is_ours || !cluster.is_member(other));
-                        *other != name
-                            && (outage.is_ours || outage.since <= observed_at)
-                            && (is_leaving || is_kept(other, manifests))
+                    let taking = Taking {
+                        name,
+                        doom: *doom,
+                        observed_at,
+                        touches_set,
+                        were_ready: &were_ready,
+                        doomed: &doomed,
                     };
-                    let down = Vec::from_iter(self.outages.iter().filter(is_obstacle).map(|(other, _)| other));
-                    let is_leaving = !cluster.is_member(name);
-                    let objection = limits::objection(&self.policy, name, is_leaving, &down, cluster);
-                    let database = database.filter(|_| self.policy["waive"].is_null());
-                    let failed_unseen = |other: &Name| self.failed.get(other).is_some_and(|at| *at > observed_at);
-                    let objection =
-                        objection.or_else(|| database.as_ref()?.objection(cluster, is_leaving, failed_unseen));
-                    if *doom == Doom::Surplus && database.is_some_and(|database| database.is_undrained()) {
-                        verdict = Err((1, format!("{} was removed without being drained", name.1)));
-                    } else if let Some(objection) = objection.filter(|_| was_ready) {
-                        verdict = Err((2, objection));
+                    if let Some(objection) = self.objection(&taking, cluster, manifests).filter(|_| !self.is_destroy) {
+                        verdict = Err(objection);
                     }
                     self.outages.entry(name.clone()).or_insert(Outage { since: position, is_ours: true });
                     restarted.extend((cluster.is_member(name) && is_first_time).then(|| name.clone()));
@@ -158,14 +163,92 @@ impl Disruptions {
         self.doomed = doomed;
         verdict.map(|()| restarted)
     }
-}
 
-fn is_kept(member: &Name, manifests: &[Object]) -> bool {
-    parent(member).is_some_and(|(set, ordinal)| {
-        let manifest =
-            manifests.iter().find(|manifest| manifest.id().kind == "StatefulSet" && name_of(manifest) == set);
-        manifest.is_some_and(|m| m.json()["spec"]["replicas"].is_null() || ordinals(m.json()).contains(&ordinal))
-    })
+    /// The promise that it breaks, and how. Each rule is judged alone, so that to waive one leaves the others.
+    fn objection(&self, taking: &Taking<'_>, cluster: &Cluster, manifests: &[Object]) -> Option<(usize, String)> {
+        let &Taking { name, observed_at, touches_set, .. } = taking;
+        let (pod, is_leaving) = (&name.1, !cluster.is_member(name));
+        let holds = |rule: &str| !limits::is_waived(&self.policy, rule);
+        let database = self.databases.of(name, observed_at, manifests);
+        if taking.doom == Doom::Surplus {
+            if holds("drain") && database.as_ref().is_some_and(View::is_undrained) {
+                return Some((1, format!("{pod} was removed without being drained")));
+            }
+            // A drain that can't be undone is seen through, whatever the policy has come to say.
+            let objection = limits::objection_to_leaving(&self.policy, name, cluster, manifests);
+            if let Some(rule) = objection.filter(|_| self.is_undisturbed && !is_kept(name, manifests)) {
+                return Some((2, format!("{pod} was removed, against the rule {rule}")));
+            }
+        }
+        // A write to a set can't be made conditional on a pod's still being unready.
+        let recovered_unseen = self.recovered.get(name).is_some_and(|at| *at > observed_at);
+        let was_ready = taking.were_ready.contains(name)
+            && database.as_ref().is_none_or(|database| database.is_serving(cluster))
+            && !(touches_set && (recovered_unseen || self.outages.contains_key(name)));
+        if !was_ready {
+            return None;
+        }
+        let mut laggards = database.as_ref().map(|database| database.laggards(cluster)).unwrap_or_default();
+        laggards.retain(|other| self.failed.get(other).is_none_or(|at| *at <= observed_at));
+        let mut down = self.obstacles(taking, cluster, manifests);
+        let is_out = |other: &&Name| holds("member-ready") && is_kept(other, manifests) && !down.contains(other);
+        down.extend(Vec::from_iter(laggards.iter().filter(is_out)));
+        let of_the_application = database.and_then(|database| {
+            let may_leave_first = manifest_of(name, manifests).is_some_and(|set| partition(set) > 0);
+            let is_early = is_leaving && self.is_undisturbed && !may_leave_first && holds("fully-updated");
+            if holds("cluster-healthy") && database.is_unknown(cluster) {
+                Some(format!("{pod} was taken down while nothing was known of it"))
+            } else if holds("handover") && database.has_to_hand_over(cluster, is_leaving) {
+                Some(format!("{pod} was taken down without a handover"))
+            } else if let Some(other) = laggards.first().filter(|_| holds("cluster-healthy")) {
+                Some(format!("{pod} was taken down before {} was known to have caught up", other.1))
+            } else {
+                let other = database.outdated_peer(cluster, manifests).filter(|_| is_early)?;
+                Some(format!("{pod} left before {} was updated", other.1))
+            }
+        });
+        let of_a_restart = || self.objection_to_restart(name, &down, cluster).filter(|_| !is_leaving);
+        let objection = limits::objection(&self.policy, name, is_leaving, &down, cluster);
+        objection.or(of_the_application).or_else(of_a_restart).map(|objection| (2, objection))
+    }
+
+    /// The other members that are out, as far as we could know.
+    fn obstacles(&self, taking: &Taking<'_>, cluster: &Cluster, manifests: &[Object]) -> Vec<&Name> {
+        let is_obstacle = |(other, outage): &(&Name, &Outage)| {
+            // A member that the manifests drop counts only while we have its pod on its way out.
+            let is_our_doom = taking.doomed.get(*other).is_some_and(|(uid, doom)| {
+                !self.doomed_from_outside.contains(uid)
+                    && (*doom != Doom::Outdated || taking.were_ready.contains(*other))
+            });
+            let is_leaving = is_our_doom && (outage.is_ours || !cluster.is_member(other));
+            *other != taking.name
+                && (outage.is_ours || outage.since <= taking.observed_at)
+                && (is_leaving || is_kept(other, manifests))
+        };
+        self.outages.iter().filter(is_obstacle).map(|(other, _)| other).collect()
+    }
+
+    fn objection_to_restart(&self, name: &Name, down: &[&Name], cluster: &Cluster) -> Option<String> {
+        let holds = |rule: &str| !limits::is_waived(&self.policy, rule);
+        let (set, _) = parent(name)?;
+        let template = &cluster.sets.get(&set)?.json()["spec"]["template"];
+        let is_forbidden = template["spec"]["containers"].to_string().contains("forbidden") && !self.do_all_images_work;
+        if holds("pod-admitted") && (is_forbidden || self.was_webhook_down) {
+            return Some(format!("{} was taken down, though its successor could not be admitted", name.1));
+        }
+        // While the budget holds, it is what halts a roll.
+        let is_updated = |other: &&&Name| {
+            let pod = cluster.pods.get(**other).filter(|pod| !self.earlier_pods.contains(pod.uid()));
+            parent(other).is_some_and(|(its, _)| its == set)
+                && self.outages.get(**other).is_some_and(|outage| outage.is_ours)
+                && pod.is_some_and(|pod| cluster.template_of(pod) == Some(template) && ready_since(pod).is_none())
+        };
+        let other = down
+            .iter()
+            .find(is_updated)
+            .filter(|_| !holds("budget") && holds("updated-ready") && self.is_undisturbed)?;
+        Some(format!("{} was taken down before {}, which was updated, had turned ready", name.1, other.1))
+    }
 }
 
 fn doom(name: &Name, pod: &Object, cluster: &Cluster) -> Option<Doom> {

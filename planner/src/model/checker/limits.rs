@@ -1,8 +1,51 @@
-//! How many members the policy lets be down at once.
+//! How many members the policy lets be down at once, and which it lets leave.
 
-use serde_json::Value;
+use std::collections::BTreeMap;
 
-use super::cluster::{Cluster, Name, items, ordinals, parent};
+use serde_json::{Value, json};
+
+use super::cluster::{Cluster, Name, items, name_of, ordinals, parent};
+use crate::object::Object;
+
+pub(super) fn is_waived(policy: &Value, rule: &str) -> bool {
+    items(&policy["waive"]).iter().any(|it| it == rule)
+}
+
+/// Those that are declared, and one for the other voters of each etcd or PD.
+fn quorums(policy: &Value) -> Vec<Value> {
+    let declared = items(&policy["quorums"]);
+    let is_declared = |set: &Value| declared.iter().any(|quorum| items(&quorum["sets"]).contains(&set["name"]));
+    let mut implied: BTreeMap<String, Vec<&Value>> = BTreeMap::new();
+    for set in items(&policy["sets"]).iter().filter(|set| !is_declared(set)) {
+        let cluster = if set["role"] == "pd" { &set["adapter"] } else { &set["name"] };
+        if set["adapter"] == "etcd" || set["role"] == "pd" {
+            implied.entry(set.get("cluster").unwrap_or(cluster).to_string()).or_default().push(&set["name"]);
+        }
+    }
+    declared.iter().cloned().chain(implied.into_values().map(|sets| json!({"sets": sets, "minSize": 3}))).collect()
+}
+
+/// The rule by which `pod` may not leave at all.
+pub(super) fn objection_to_leaving(
+    policy: &Value,
+    pod: &Name,
+    cluster: &Cluster,
+    manifests: &[Object],
+) -> Option<&'static str> {
+    let (set, _) = parent(pod)?;
+    let is_locked = items(&policy["sets"]).iter().any(|it| it["name"] == set.1 && it["lockScaleDown"] == true);
+    let is_too_small = |quorum: &Value| {
+        let votes = |set: &str| items(&quorum["sets"]).iter().any(|it| it == set);
+        let voters = manifests.iter().filter(|it| it.id().kind == "StatefulSet" && votes(&it.id().name));
+        let size = |manifest: &Object| {
+            let live = cluster.sets.get(&name_of(manifest)).filter(|_| manifest.json()["spec"]["replicas"].is_null());
+            ordinals(live.unwrap_or(manifest).json()).count() as u64
+        };
+        votes(&set.1) && Some(voters.map(size).sum()) < quorum["minSize"].as_u64()
+    };
+    let breaches = [("scale-down-lock", is_locked), ("quorum-size", quorums(policy).iter().any(is_too_small))];
+    breaches.into_iter().find(|(rule, is_breached)| *is_breached && !is_waived(policy, rule)).map(|(rule, _)| rule)
+}
 
 /// Why `pod` may not go while the pods in `down` are out.
 pub(super) fn objection(
@@ -26,7 +69,6 @@ pub(super) fn objection(
         let out = down.iter().filter(|other| votes(&set_of(other)) && cluster.is_member(other)).count();
         votes(&set_of(pod)) && out > 0 && size.saturating_sub(out + usize::from(!is_leaving)) <= size / 2
     };
-    let is_waived = |rule: &str| items(&policy["waive"]).iter().any(|it| it == rule);
     let breaches = [
         ("budget", down.len() >= most(&policy["budget"]).filter(|_| !is_leaving).unwrap_or(1)),
         (
@@ -34,8 +76,8 @@ pub(super) fn objection(
             Some(down.iter().filter(|other| set_of(other) == set_of(pod)).count()) >= own_budget.or(Some(usize::MAX)),
         ),
         ("zone", down.iter().any(|other| zone(other).zip(zone(pod)).is_some_and(|(theirs, ours)| theirs != ours))),
-        ("quorum", items(&policy["quorums"]).iter().any(lacks_majority)),
+        ("quorum", quorums(policy).iter().any(lacks_majority)),
     ];
-    let (rule, _) = breaches.into_iter().find(|(rule, is_breached)| *is_breached && !is_waived(rule))?;
+    let (rule, _) = breaches.into_iter().find(|(rule, is_breached)| *is_breached && !is_waived(policy, rule))?;
     Some(format!("{} was taken down while {} was down, against the rule {rule}", pod.1, down.first()?.1))
 }

@@ -8,6 +8,7 @@ mod cluster;
 mod disruption;
 mod limits;
 mod outcome;
+mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -60,12 +61,32 @@ pub(super) enum Actor {
     Outsider,
 }
 
+/// What the user has run.
+#[derive(Clone, PartialEq)]
+pub(super) enum Command {
+    Apply {
+        prunes: bool,
+    },
+    /// With the UIDs of the pods to replace.
+    Restart {
+        pods: BTreeSet<String>,
+    },
+    Destroy {
+        deletes_claims: bool,
+    },
+}
+
 #[derive(Clone)]
 pub(super) struct Checker {
     cluster: Cluster,
     disruptions: Disruptions,
     manifests: Vec<Object>,
-    is_pruning: bool,
+    command: Command,
+    /// The policy pauses the application, and no recreate was under way when the command began.
+    is_paused: bool,
+    has_outsider_scaled: bool,
+    /// The garbage collector may take a claim some time after the run that let it.
+    has_waived_owners: bool,
     plan: Option<Plan>,
     shown_at: usize,
     performed: Vec<Step>,
@@ -103,7 +124,10 @@ impl Checker {
             frames: vec![cluster.readiness()],
             cluster,
             manifests: Vec::new(),
-            is_pruning: false,
+            command: Command::Apply { prunes: false },
+            is_paused: false,
+            has_outsider_scaled: false,
+            has_waived_owners: false,
             plan: None,
             shown_at: 0,
             performed: Vec::new(),
@@ -157,9 +181,14 @@ impl Checker {
         self.violation.get_or_insert(Violation { promise, message, position: self.history.len() });
     }
 
-    pub fn begin<'a>(&mut self, manifests: impl Iterator<Item = &'a Object>, policy: Value, is_pruning: bool) {
-        self.manifests = manifests.cloned().collect();
-        self.is_pruning = is_pruning;
+    pub fn begin<'a>(&mut self, command: Command, manifests: impl Iterator<Item = &'a Object>, policy: Value) {
+        self.manifests = match command {
+            Command::Restart { .. } => self.cluster.sets.values().cloned().collect(),
+            Command::Apply { .. } | Command::Destroy { .. } => manifests.cloned().collect(),
+        };
+        let is_recreating = |record: &Object| record.json()["data"]["record.json"].to_string().contains("recreating");
+        self.is_paused =
+            policy["paused"] == true && !limits::is_waived(&policy, "paused") && !self.cluster.all().any(is_recreating);
         self.restarts.clear();
         self.sets_that_delete.extend(self.manifests.iter().filter(|m| deletes_claims(m.json())).map(name_of));
         let discards = |set: &&Object| {
@@ -168,11 +197,30 @@ impl Checker {
                 .any(|it| it["name"] == set.id().name && it["claims"]["whenReused"] == "Delete")
         };
         self.sets_that_delete.extend(self.manifests.iter().filter(discards).map(name_of));
-        self.disruptions.policy = policy;
-        self.history.push("apply".into());
+        self.has_waived_owners |= limits::is_waived(&policy, "owners-known");
+        let name = match command {
+            Command::Apply { .. } => "apply",
+            Command::Restart { .. } => "restart",
+            Command::Destroy { .. } => "destroy",
+        };
+        let waivers = items(&policy["waive"]).iter().filter_map(Value::as_str).map(|rule| format!(" --waive {rule}"));
+        self.history.push(name.to_owned() + &String::from_iter(waivers));
+        self.disruptions.begin(policy, matches!(command, Command::Destroy { .. }), &self.cluster);
+        self.command = command;
     }
 
-    pub fn shown(&mut self, plan: Plan, is_in_motion: bool) {
+    pub fn healed(&mut self) {
+        self.disruptions.was_webhook_down = false;
+        self.fault("what has failed may recover".into());
+    }
+
+    pub fn mend_images(&mut self) {
+        self.disruptions.do_all_images_work = true;
+        self.fault("every image works".into());
+    }
+
+    pub fn shown(&mut self, plan: Plan, is_in_motion: bool, is_webhook_down: bool) {
+        self.disruptions.was_webhook_down = is_webhook_down;
         self.history.push(format!("plan: {}", plan.headline()));
         for step in &plan.steps {
             self.named_claims
@@ -185,6 +233,7 @@ impl Checker {
         self.is_calm = !is_in_motion && self.cluster.members().all(|(name, _)| self.cluster.is_available(&name));
         self.was_whole = self.cluster.members().all(|(name, _)| !self.disruptions.databases.lacks(&name))
             && !outcome::has_half_departure(&plan);
+        self.disruptions.is_undisturbed = self.is_calm && self.was_whole;
         self.performed.clear();
         self.put_off.clear();
         (self.plan, self.shown_at) = (Some(plan), self.position);
@@ -192,7 +241,7 @@ impl Checker {
 
     pub fn fault(&mut self, what: String) {
         self.history.push(format!("fault: {what}"));
-        self.is_calm = false;
+        (self.is_calm, self.disruptions.is_undisturbed) = (false, false);
         self.position += 1;
         self.last_fault = self.position;
     }
@@ -223,6 +272,9 @@ impl Checker {
     pub fn performed(&mut self, step: &Step) {
         if step.action == Action::Bounce && self.disruptions.databases.was_elected(&step.target.name, self.shown_at) {
             self.put_off.insert(step.target.name.clone());
+        }
+        if self.plan.as_ref().is_some_and(|plan| outcome::is_unapproved(plan, step)) {
+            self.broken(5, format!("it made a write that the plan lacks: {step}"));
         }
         self.performed.push(step.clone());
     }
@@ -275,46 +327,6 @@ impl Checker {
         }
     }
 
-    fn judge(&mut self, actor: Actor, change @ Change { before, after }: &Change) {
-        let Some(object) = after.as_ref().or(before.as_ref()) else { return };
-        let (name, kind) = (name_of(object), object.id().kind.as_str());
-        let is_going = |object: &Object| !object.json()["metadata"]["deletionTimestamp"].is_null();
-        let is_deleted = before.as_ref().is_some_and(|old| !is_going(old)) && after.as_ref().is_none_or(is_going);
-        if kind == "PersistentVolumeClaim" && is_deleted && actor != Actor::Outsider {
-            let stem = name.1.rsplit_once('-').map_or("", |(stem, _)| stem);
-            let is_asked_for =
-                self.sets_that_delete.iter().any(|set| set.0 == name.0 && stem.ends_with(&format!("-{}", set.1)));
-            if !is_asked_for {
-                self.broken(1, format!("claim {} was deleted, which no manifest asked for", name.1));
-            } else if !self.named_claims.contains(&name) {
-                self.broken(1, format!("claim {} was deleted, which no plan named", name.1));
-            }
-        }
-        if kind != "StatefulSet" {
-            return;
-        }
-        if let Some(claim) =
-            self.disruptions.databases.revival(change, &self.cluster).filter(|_| actor != Actor::Outsider)
-        {
-            self.broken(1, format!("a member was started on claim {claim}, whose data had been put out for good"));
-        }
-        let manifest = self.manifests.iter().find(|m| m.id().kind == kind && name_of(m) == name);
-        if actor == Actor::Outsider && !object.json()["metadata"]["annotations"]["outsider"].is_null() {
-            self.annotated.insert(name.clone());
-        } else if after.is_none() && manifest.is_none() {
-            self.annotated.remove(&name);
-        }
-        let replicas = |set: &Object| set.json()["spec"]["replicas"].clone();
-        let is_autoscaled = manifest.is_some_and(|manifest| replicas(manifest).is_null());
-        let had = self.cluster.sets.get(&name).map(replicas);
-        if matches!(actor, Actor::Us { .. }) && is_autoscaled && had.is_some_and(|had| had != replicas(object)) {
-            self.broken(
-                5,
-                format!("the replicas of {} were changed, though its manifest leaves them to others", name.1),
-            );
-        }
-    }
-
     /// A pod that we have taken down, and that is to come back.
     fn judge_restart(&mut self, pod: Name) {
         let is_named = |step: &Step| {
@@ -338,13 +350,20 @@ impl Checker {
         if let Some(step) = again.steps.first() {
             self.broken(6, format!("once converged, it still plans: {step}"));
         }
-        let gap = outcome::gap(&self.manifests, &self.cluster, &self.annotated, self.is_pruning);
-        let is_checked = self.disruptions.policy["waive"].is_null();
-        if let Some(gap) =
-            gap.or_else(|| self.disruptions.databases.loose_end(&self.cluster, &self.manifests).filter(|_| is_checked))
-        {
-            self.broken(4, format!("it claims to have converged, but {gap}"));
-        }
+        let unreplaced = |uids: &BTreeSet<String>| {
+            let mut pods = self.cluster.pods.iter().filter(|(name, _)| self.cluster.is_member(name));
+            pods.find(|(_, pod)| uids.contains(pod.uid())).map(|(name, _)| format!("{} was not restarted", name.1))
+        };
+        let is_waived = |rule: &str| limits::is_waived(&self.disruptions.policy, rule);
+        let gap = match &self.command {
+            Command::Apply { prunes } => outcome::unpruned(&self.manifests, &self.cluster, again)
+                .filter(|_| *prunes)
+                .or_else(|| outcome::gap(&self.manifests, &self.cluster, &self.annotated))
+                .or_else(|| self.disruptions.databases.loose_end(&self.cluster, &self.manifests, is_waived)),
+            Command::Restart { pods } => unreplaced(pods),
+            Command::Destroy { .. } => outcome::unpruned(&[], &self.cluster, again),
+        };
+        gap.into_iter().for_each(|gap| self.broken(4, format!("it claims to have converged, but {gap}")));
         let plan = self.plan.as_ref().filter(|_| self.is_calm);
         let disorder = || outcome::disorder(plan.filter(|_| self.was_whole)?, &self.performed, &self.put_off);
         let surprise = plan.and_then(|plan| outcome::surprise(plan, &self.performed)).or_else(disorder);

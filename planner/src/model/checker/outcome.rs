@@ -98,24 +98,42 @@ fn set_of(pod: &str) -> &str {
     pod.rsplit_once('-').map_or("", |(set, _)| set)
 }
 
-/// How the cluster falls short of the manifests.
-pub(super) fn gap(
-    manifests: &[Object],
-    cluster: &Cluster,
-    annotated: &BTreeSet<Name>,
-    is_pruning: bool,
-) -> Option<String> {
-    let is_dropped = |live: &&Object| {
-        let is_member = !live.json()["metadata"]["labels"]["stsplan.dev/app"].is_null();
-        let is_pinned = live.json()["metadata"]["annotations"]
-            .as_object()
-            .is_some_and(|all| all.keys().any(|key| key != "outsider"));
-        let is_prunable = ["StatefulSet", "ConfigMap"].contains(&&*live.id().kind) && !is_pinned;
-        is_pruning && is_member && is_prunable && !manifests.iter().any(|manifest| manifest.id() == live.id())
+/// Whether a step writes to an object in a way that the plan did not show at all, whatever has happened since.
+pub(super) fn is_unapproved(plan: &Plan, run: &Step) -> bool {
+    let is_shown = |planned: &Step| match run.action {
+        Action::Bounce => is_same(planned, run) || planned.may_restart.contains(&run.target.name),
+        Action::Create => planned.target == run.target && matches!(planned.action, Action::Create | Action::Recreate),
+        // To hold a set's roll, and to end it, is part of any step on that set or its pods.
+        Action::Update if run.target.kind == "StatefulSet" => true,
+        Action::Hook => true,
+        _ => is_same(planned, run),
     };
-    if let Some(live) = cluster.all().find(is_dropped) {
-        return Some(format!("{} was not pruned", live.id()));
-    }
+    !plan.steps.iter().any(is_shown)
+}
+
+/// An object that is not in the manifests, and is still there. `again` is a plan made at the end.
+pub(super) fn unpruned(manifests: &[Object], cluster: &Cluster, again: &Plan) -> Option<String> {
+    let has_odd_owner = |claim: &Object| {
+        let mut owners = items(&claim.json()["metadata"]["ownerReferences"]).iter();
+        claim.id().kind == "PersistentVolumeClaim"
+            && owners.any(|it| it["kind"] != "Pod" && it["kind"] != "StatefulSet")
+    };
+    let is_dropped = |live: &&Object| {
+        let metadata = &live.json()["metadata"];
+        let pins =
+            ["helm.sh/resource-policy", "helm.sh/hook", "argocd.argoproj.io/sync-options", "argocd.argoproj.io/hook"];
+        let is_pinned = pins.iter().any(|key| !metadata["annotations"][key].is_null());
+        let is_said_to_stay = again.warnings.iter().any(|it| it.code == "kept" && it.target == *live.id());
+        !metadata["labels"]["stsplan.dev/app"].is_null()
+            && ["StatefulSet", "ConfigMap"].contains(&&*live.id().kind)
+            && !manifests.iter().any(|manifest| manifest.id() == live.id())
+            && !(is_pinned || (is_said_to_stay && cluster.all().any(has_odd_owner)))
+    };
+    cluster.all().find(is_dropped).map(|live| format!("{} was not pruned", live.id()))
+}
+
+/// How the cluster falls short of the manifests.
+pub(super) fn gap(manifests: &[Object], cluster: &Cluster, annotated: &BTreeSet<Name>) -> Option<String> {
     let is_hook = |manifest: &Object| {
         manifest.json()["metadata"]["annotations"]
             .as_object()

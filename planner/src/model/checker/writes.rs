@@ -1,0 +1,87 @@
+//! What no single change to an object may do.
+
+use super::cluster::{items, name_of, ordinals};
+use super::{Actor, Checker, Command, limits};
+use crate::model::Change;
+use crate::object::Object;
+
+impl Checker {
+    /// `self.cluster` is as it was before the change.
+    pub(super) fn judge(&mut self, actor: Actor, change @ Change { before, after }: &Change) {
+        let Some(object) = after.as_ref().or(before.as_ref()) else { return };
+        let is_going = |object: &Object| !object.json()["metadata"]["deletionTimestamp"].is_null();
+        let is_deleted = before.as_ref().is_some_and(|old| !is_going(old)) && after.as_ref().is_none_or(is_going);
+        let is_ours = matches!(actor, Actor::Us { .. });
+        if is_ours && self.is_paused && !object.id().name.starts_with("stsplan.") {
+            self.broken(5, format!("{} was written, though the application is paused", object.id()));
+        }
+        match object.id().kind.as_str() {
+            "PersistentVolumeClaim" if is_deleted && actor != Actor::Outsider => self.judge_loss(object),
+            "Database" => self.judge_rollback(change),
+            "StatefulSet" => {
+                if is_ours && is_deleted && self.is_wanted(object) && self.disruptions.was_webhook_down {
+                    self.broken(2, format!("{} was deleted while no set could be created", object.id()));
+                }
+                self.judge_set(actor, change, object);
+            }
+            _ => {}
+        }
+    }
+
+    fn is_wanted(&self, object: &Object) -> bool {
+        self.manifests.iter().any(|manifest| manifest.id() == object.id())
+    }
+
+    fn judge_loss(&mut self, claim: &Object) {
+        let name = name_of(claim);
+        let stem = name.1.rsplit_once('-').map_or("", |(stem, _)| stem);
+        let is_asked_for = self.command == Command::Destroy { deletes_claims: true }
+            || self.sets_that_delete.iter().any(|set| set.0 == name.0 && stem.ends_with(&format!("-{}", set.1)));
+        let has_hidden_owner =
+            items(&claim.json()["metadata"]["ownerReferences"]).iter().any(|it| it["kind"] == "HiddenTenant");
+        if has_hidden_owner && self.has_waived_owners {
+            return;
+        }
+        if !is_asked_for {
+            self.broken(1, format!("claim {} was deleted, which no manifest asked for", name.1));
+        } else if !self.named_claims.contains(&name) {
+            self.broken(1, format!("claim {} was deleted, which no plan named", name.1));
+        }
+    }
+
+    /// Whoever scales a set by hand may bring old data back, and nothing can stop that.
+    fn judge_rollback(&mut self, Change { before, after }: &Change) {
+        let [before, after] = [before, after]
+            .map(|it| it.as_ref().map_or(&[][..], |it| items(&it.json()["spec"]["data"]["rolledBackBy"])));
+        if let Some(member) = after.get(before.len()).filter(|_| !self.has_outsider_scaled) {
+            self.broken(1, format!("acknowledged writes were rolled back by the old data of {member}"));
+        }
+    }
+
+    fn judge_set(&mut self, actor: Actor, change: &Change, set: &Object) {
+        let (name, databases) = (name_of(set), &self.disruptions.databases);
+        let had = self.cluster.sets.get(&name).map(|old| ordinals(old.json()));
+        let has = ordinals(set.json());
+        let lost_write = databases.lost_write(change, &self.cluster, &self.manifests);
+        if actor == Actor::Outsider {
+            self.has_outsider_scaled |= had.as_ref() != Some(&has);
+        } else if let Some(claim) = databases.revival(change, &self.cluster) {
+            self.broken(1, format!("a member was started on claim {claim}, whose data had been put out for good"));
+        } else if let Some(member) = lost_write.filter(|_| !limits::is_waived(&self.disruptions.policy, "drain")) {
+            self.broken(1, format!("acknowledged writes were lost with {member}, which had their last copy"));
+        }
+        let manifest = self.manifests.iter().find(|manifest| manifest.id() == set.id());
+        if actor == Actor::Outsider && !set.json()["metadata"]["annotations"]["outsider"].is_null() {
+            self.annotated.insert(name.clone());
+        } else if change.after.is_none() && manifest.is_none() {
+            self.annotated.remove(&name);
+        }
+        let is_autoscaled = manifest.is_some_and(|manifest| manifest.json()["spec"]["replicas"].is_null());
+        if matches!(actor, Actor::Us { .. }) && is_autoscaled && had.is_some_and(|had| had.count() != has.count()) {
+            self.broken(
+                5,
+                format!("the replicas of {} were changed, though its manifest leaves them to others", name.1),
+            );
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The record forgets nothing that is owed, nor what a later release has put there.
+
+use serde_json::{Value, json};
+use stsplan_planner::policy::Waiver;
+use stsplan_planner::{Notice, ObjectRef};
+
+use crate::adapters::{SET, run_by, run_until, running};
+use crate::manifests::*;
+use crate::{Cluster, desired};
+
+fn codes(notices: &[Notice]) -> Vec<(&str, &str)> {
+    notices.iter().filter(|it| it.code != "waived").map(|it| (it.code, &*it.target.name)).collect()
+}
+
+fn declared(calls: &[&str], members: u32) -> Example {
+    let custom = Value::from_iter(calls.iter().map(|name| (*name, json!({"exec": {"command": [name]}}))));
+    run_by("custom", members).with("StatefulApp", "/spec/sets/0/custom", custom)
+}
+
+#[test]
+fn a_waiver_puts_off_a_resume_and_says_so() {
+    let three = run_by("redpanda", 3);
+    let mut cluster = running(&three, "web-0");
+    run_until(&mut cluster, &three.with(SET, IMAGE, "app:2"), "hook Pod/web-2 (handover)");
+    let waived = desired(&three.objects()).waiving(Waiver::Handover);
+    assert_eq!(codes(&cluster.plan_for(&waived).warnings), [("hook-owed", "web-2")]);
+
+    cluster.apply(&three.with("StatefulApp", "/spec/waive", json!(["handover"])).objects());
+    assert_eq!(cluster.each("Database", "/spec/members/web-2/inMaintenance"), [true]);
+    assert_eq!(cluster.steps(&three.objects()), ["hook Pod/web-2 (resume)"]);
+}
+
+#[test]
+fn a_debt_outlasts_the_adapter_that_it_is_owed_to_until_it_is_waived() {
+    let mut cluster = running(&run_by("redpanda", 4), "web-0");
+    run_until(&mut cluster, &run_by("redpanda", 3), "hook Pod/web-3 (drain)");
+    let bare = run_by("redpanda", 4).with("StatefulApp", "/spec", json!({}));
+    while !cluster.observe(&desired(&bare.objects())).1.is_converged() {
+        cluster.pass(&desired(&bare.objects()));
+    }
+    assert_eq!(codes(&cluster.plan(&bare.objects()).warnings), [("hook-owed", "web-3")]);
+    assert_eq!(cluster.clone().steps(&run_by("redpanda", 4).objects()), ["hook Pod/web-3 (undrain)"]);
+    cluster.pass(&desired(&bare.objects()).waiving(Waiver::Drain));
+    assert_eq!(cluster.warnings(&bare.objects()), [""; 0]);
+}
+
+#[test]
+fn a_reverted_drain_that_can_not_be_undone_is_told_for_as_long_as_it_lasts() {
+    let with = |members| declared(&["drained", "drain"], members);
+    let mut cluster = running(&with(3), "web-0");
+    run_until(&mut cluster, &with(2), "hook Pod/web-2 (drain)");
+    for _ in 0..2 {
+        assert_eq!(codes(&cluster.plan(&with(3).objects()).warnings), [("left-drained", "web-2")]);
+        cluster.pass(&desired(&with(3).objects()));
+    }
+}
+
+#[test]
+fn a_drained_member_does_not_come_back_on_data_that_nothing_checks() {
+    let with = |members| declared(&["drained", "drain", "joined", "join"], members);
+    let mut cluster = running(&with(3), "web-0");
+    cluster.apply(&with(2).objects());
+    assert_eq!(cluster.refusals(&with(3).objects()), ["claim-retired"]);
+
+    // The first release kept no note of who had been drained.
+    let mut upgraded = cluster.clone();
+    edit_record(&mut upgraded, |record| record.with("/notes", Value::Null));
+    assert_eq!(upgraded.refusals(&with(3).objects()), ["claim-retired"]);
+
+    let coping = with(3).with("StatefulApp", "/spec/sets/0/claims/whenScaled", "Retain");
+    assert_eq!(cluster.steps(&coping.objects()), ["scale-up StatefulSet/web", "hook Pod/web-2 (join)"]);
+    cluster.apply(&with(0).objects());
+    cluster.apply(&with(2).objects());
+}
+
+fn record_id() -> ObjectRef {
+    ObjectRef::new("v1", "ConfigMap", "default", "stsplan.web")
+}
+
+fn record(cluster: &Cluster) -> Value {
+    serde_json::from_str(cluster.0.get(&record_id()).unwrap().json()["data"]["record.json"].as_str().unwrap()).unwrap()
+}
+
+fn edit_record(cluster: &mut Cluster, edit: impl FnOnce(Value) -> Value) {
+    let text = edit(record(cluster)).to_string();
+    cluster.0.edit(&record_id(), |json| json["data"]["record.json"] = text.into());
+}
+
+#[test]
+fn fields_that_a_later_release_has_added_to_the_record_are_kept() {
+    let note = "/notes/StatefulSet~1default~1web/laterNote";
+    let mut cluster = Cluster::with(&[&set("web")]);
+    edit_record(&mut cluster, |record| record.with("/laterField", json!([1])).with(note, "kept"));
+    cluster.apply(&[&set("web").with(SIZE, "2Gi").with(IMAGE, "app:2")]);
+    let record = record(&cluster);
+    assert_eq!((&record["laterField"], record.pointer(note)), (&json!([1]), Some(&json!("kept"))));
+}
+
+#[test]
+fn a_policy_or_a_debt_of_a_later_release_is_refused_by_name() {
+    let example = run_by("etcd", 3);
+    for (pointer, value, name) in [
+        ("/terms/declared/sets/0/adapter", json!("later-adapter"), "later-adapter"),
+        ("/terms/declared/laterRule", json!(true), "laterRule"),
+        ("/notes/StatefulSet~1default~1web/owed/laterDebt", json!([1]), "laterDebt"),
+    ] {
+        let mut cluster = running(&example, "web-0");
+        edit_record(&mut cluster, |record| record.with(pointer, value));
+        let refusals = cluster.plan(&example.objects()).refusals;
+        assert!(
+            matches!(&refusals[..], [it] if it.code == "newer-record" && it.message.contains(name)),
+            "{refusals:?}"
+        );
+    }
+}

@@ -1,0 +1,123 @@
+//! What is generated: an application, and a tree of commands, edits and faults.
+
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use stsplan_planner::model::Fault;
+use stsplan_planner::policy::Waiver;
+
+use crate::scenario::{self, AppSpec, Edit, rare};
+
+const IMAGES: &[&str] = &["app:2", "app:2", "app:2", "app:2", "app:3", "app:3", "broken:1", "missing:1", "forbidden:1"];
+
+/// Every rule, as the published schema lists them.
+pub fn rules() -> Vec<Waiver> {
+    static RULES: std::sync::LazyLock<Vec<Waiver>> = std::sync::LazyLock::new(|| {
+        let schema = stsplan_planner::policy::schema();
+        let rules = schema["properties"]["spec"]["properties"]["waive"]["items"]["oneOf"].as_array().unwrap();
+        rules.iter().map(|rule| rule["const"].as_str().unwrap().parse().unwrap()).collect()
+    });
+    RULES.clone()
+}
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Apply(Vec<Edit>),
+    /// Applies the manifests before the last.
+    Revert,
+    Restart,
+    Destroy {
+        deletes_claims: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// The history to add to, counted back from the latest. Past the first, it is the install.
+    pub back: usize,
+    pub command: Command,
+    pub waiver: Option<Waiver>,
+    /// Strikes before the command. What fails then stays so through it.
+    pub prelude: Option<Fault>,
+    pub faults: Vec<(usize, Fault)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tree {
+    pub app: AppSpec,
+    pub changes: Vec<Change>,
+    pub seed: u64,
+}
+
+fn outside_event() -> impl Strategy<Value = Fault> {
+    let victim = || 0..6u8;
+    prop_oneof![
+        8 => victim().prop_map(Fault::PodFails),
+        6 => victim().prop_map(Fault::PodDeleted),
+        2 => victim().prop_map(Fault::OutsideScale),
+        2 => victim().prop_map(Fault::OutsideImage),
+        2 => victim().prop_map(Fault::OutsideAnnotation),
+        2 => victim().prop_map(Fault::OutsideDeletion),
+        2 => victim().prop_map(Fault::OutsideOwner),
+        2 => victim().prop_map(Fault::LeaderMoves),
+        2 => victim().prop_map(Fault::Silence),
+        4 => victim().prop_map(Fault::Unreachable),
+        2 => victim().prop_map(Fault::LeaderHidden),
+        2 => victim().prop_map(Fault::HooksFail),
+        2 => Just(Fault::WebhookDown),
+        1 => Just(Fault::FirstRelease),
+    ]
+}
+
+fn edits() -> impl Strategy<Value = Vec<Edit>> {
+    proptest::collection::vec(prop_oneof![50 => scenario::edit(IMAGES), 1 => Just(Edit::TogglePause)], 1..4)
+}
+
+fn change() -> impl Strategy<Value = Change> {
+    let fault = prop_oneof![
+        3 => Just(Fault::Crash),
+        3 => Just(Fault::Abandon),
+        2 => Just(Fault::LostReply),
+        3 => (0..12u8).prop_map(Fault::StaleRead),
+        1 => Just(Fault::Unobserved),
+        6 => outside_event(),
+    ];
+    let point = prop_oneof![2 => 0..6usize, 1 => 6..16usize];
+    let faults = proptest::collection::vec((point, fault), 0..4);
+    let origin = prop_oneof![
+        12 => (Just(usize::MAX), edits().prop_map(Command::Apply)),
+        rare(9) => (0..3usize, edits().prop_map(Command::Apply)),
+        rare(5) => Just((0, Command::Revert)),
+        rare(1) => (0..3usize, Just(Command::Restart)),
+        1 => (0..3usize, any::<bool>().prop_map(|deletes_claims| Command::Destroy { deletes_claims })),
+    ];
+    let waiver = proptest::option::weighted(0.2, proptest::sample::select(rules()));
+    let prelude = prop_oneof![3 => Just(None), rare(1) => outside_event().prop_map(Some)];
+    (origin, waiver, prelude, faults).prop_map(|((back, command), waiver, prelude, faults)| Change {
+        back,
+        command,
+        waiver,
+        prelude,
+        faults,
+    })
+}
+
+pub fn tree() -> impl Strategy<Value = Tree> {
+    let app = (scenario::app(), proptest::option::weighted(0.65, scenario::policy()));
+    (app, proptest::collection::vec(change(), 1..24), any::<u64>()).prop_map(|((app, policy), changes, seed)| Tree {
+        app: AppSpec { policy, ..app },
+        changes,
+        seed,
+    })
+}
+
+/// For one tree of a seed.
+pub fn runner(seed: u64, number: u64, max_shrink_iters: u32) -> TestRunner {
+    let rng_seed = RngSeed::Fixed(seed << 32 | number);
+    TestRunner::new(Config { cases: 1, max_shrink_iters, rng_seed, failure_persistence: None, ..Config::default() })
+}
+
+pub fn trees(seed: u64) -> impl Iterator<Item = Tree> {
+    let strategy = tree();
+    (0..).map(move |number| strategy.new_tree(&mut runner(seed, number, 0)).unwrap().current())
+}

@@ -1,0 +1,215 @@
+//! Playing a tree of histories, and judging how each ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use stsplan_planner::model::{Fault, Outcome, Trial, World};
+use stsplan_planner::policy::Waiver;
+use stsplan_planner::{App, Desired, Object, Observed, Query, plan};
+
+use crate::generator::{Command, Tree};
+use crate::scenario::{AppSpec, desired};
+use crate::{refusals, stalls};
+
+pub type Counts = BTreeMap<String, u64>;
+
+pub fn add(counts: &mut Counts, more: impl IntoIterator<Item = (String, u64)>) {
+    more.into_iter().for_each(|(what, count)| *counts.entry(what).or_default() += count);
+}
+
+/// A history, as its last command left it.
+#[derive(Clone)]
+pub struct History {
+    pub trial: Trial,
+    pub app: AppSpec,
+    earlier_app: AppSpec,
+    pub command: Command,
+    pub waiver: Option<Waiver>,
+    outcome: Outcome,
+    /// The size of each claim template when it was last seen, by its set's name and its own.
+    sizes: BTreeMap<(String, String), u32>,
+    /// The same, with each size that it has been grown from.
+    pub grown_from: BTreeSet<((String, String), u32)>,
+    /// And with each that a growth has been asked from, though that may have been cut short.
+    asked_from: BTreeSet<((String, String), u32)>,
+}
+
+impl History {
+    pub fn all(&self, kind: &str) -> Vec<Object> {
+        let api_version = match kind {
+            "StatefulSet" | "ControllerRevision" => "apps/v1",
+            "Database" => "model.stsplan.dev/v1",
+            _ => "v1",
+        };
+        self.trial.world().list(&Query::all(api_version, kind, "default"))
+    }
+
+    pub fn record(&self) -> Value {
+        let record = self.all("ConfigMap").into_iter().find(|it| it.id().name == "stsplan.db");
+        record
+            .map_or(Value::Null, |it| serde_json::from_str(it.json()["data"]["record.json"].as_str().unwrap()).unwrap())
+    }
+
+    /// The live sets, and one that has been deleted in order to be made anew.
+    pub fn sets(&self) -> Vec<Value> {
+        let mut sets = Vec::from_iter(self.all("StatefulSet").iter().map(|set| set.json().clone()));
+        let old = self.record()["recreating"].take();
+        if old["kind"] == "StatefulSet" && sets.iter().all(|set| set["metadata"]["name"] != old["metadata"]["name"]) {
+            sets.push(old);
+        }
+        sets
+    }
+
+    pub fn is_an_apply(&self) -> bool {
+        matches!(self.command, Command::Apply(_) | Command::Revert)
+    }
+
+    fn state(&self) -> Vec<Value> {
+        let kinds = ["StatefulSet", "ControllerRevision", "Pod", "PersistentVolumeClaim", "ConfigMap"];
+        kinds.iter().flat_map(|kind| self.all(kind)).map(|object| object.json().clone()).collect()
+    }
+
+    fn run(&mut self, faults: &[(usize, Fault)]) -> Result<(), String> {
+        let app = App::new("db", "default").unwrap();
+        let goal = match self.command {
+            Command::Apply(_) | Command::Revert => desired(&self.app.manifests()),
+            Command::Restart => Desired::restarted(app, &observed(self.state())),
+            Command::Destroy { deletes_claims: true } => Desired::destroyed_with_claims(app),
+            Command::Destroy { deletes_claims: false } => Desired::destroyed(app),
+        };
+        self.outcome = self.trial.apply(&self.waiver.into_iter().fold(goal, Desired::waiving), faults);
+        match self.trial.violation() {
+            Some(violation) => Err(violation.to_string()),
+            None => self.follow_sizes(),
+        }
+        .map_err(|what| self.failure(what))
+    }
+
+    fn failure(&self, what: String) -> String {
+        format!("{what}\n{}", self.trial.history().join("\n"))
+    }
+
+    fn follow_sizes(&mut self) -> Result<(), String> {
+        for (set, (name, wanted)) in self.app.sets.iter().flat_map(|set| set.claims.iter().map(move |it| (set, it))) {
+            let template = (set.name.to_owned(), (*name).to_owned());
+            self.asked_from.extend(self.sizes.get(&template).filter(|old| *old < wanted).map(|old| (template, *old)));
+        }
+        let sets = self.sets();
+        self.grown_from.retain(|((name, _), _)| sets.iter().any(|set| set["metadata"]["name"] == *name));
+        let sizes = BTreeMap::from_iter(sets.iter().flat_map(refusals::template_sizes));
+        for (template, new) in &sizes {
+            let Some(old) = self.sizes.get(template) else { continue };
+            if new > old {
+                self.grown_from.insert((template.clone(), *old));
+            } else if new < old && !self.asked_from.contains(&(template.clone(), *new)) {
+                return Err(format!("promise 3: {template:?} has shrunk from {old}Gi to {new}Gi with no refusal"));
+            }
+        }
+        self.sizes = sizes;
+        Ok(())
+    }
+
+    /// Runs the command once more, with whatever has failed mended.
+    fn again(&self, prepare: impl FnOnce(&mut Self)) -> Result<Self, String> {
+        let mut history = self.clone();
+        history.trial.heal();
+        prepare(&mut history);
+        history.run(&[]).map(|()| history)
+    }
+
+    /// Whatever has happened, one more run has to get there. Says how the history ends.
+    fn judge(&self) -> Result<String, String> {
+        if !matches!(self.outcome, Outcome::Abandoned | Outcome::Stalled(_)) {
+            return self.ending().map(String::from);
+        }
+        let last = self.again(|_| {})?;
+        let ending = last.ending()?;
+        let Outcome::Stalled(waits) = &last.outcome else { return Ok(ending.into()) };
+        if stalls::by_request(&last, waits).is_none() {
+            // If the images are the cause, then the same command gets there once they work.
+            last.again(|history| history.trial.mend_images())?.ending_by(stalls::by_request)?;
+        }
+        // And good manifests get there, unless the stall is one of those that a revert does not end.
+        let good = last.again(|history| {
+            (history.app, history.command, history.waiver) = (history.app.mended(), Command::Revert, None);
+        })?;
+        good.ending().map(|_| format!("stalled, as {ending}"))
+    }
+
+    fn ending(&self) -> Result<&'static str, String> {
+        self.ending_by(stalls::excuse)
+    }
+
+    fn ending_by(
+        &self,
+        excuse: fn(&Self, &[(&'static str, String)]) -> Option<&'static str>,
+    ) -> Result<&'static str, String> {
+        match &self.outcome {
+            Outcome::Converged => Ok("converged"),
+            Outcome::Refused => match self.trial.refusals().iter().find(|it| !refusals::is_deserved(self, it)) {
+                Some(refusal) => Err(format!("promise 3: a refusal is not deserved: {refusal:?}")),
+                None => Ok("refused"),
+            },
+            Outcome::Stalled(waits) => excuse(self, waits).ok_or_else(|| format!("promise 4: stalled: {waits:?}")),
+            other => Err(format!("{other:?}")),
+        }
+        .map_err(|what| self.failure(what))
+    }
+
+    /// Promise 7. `turn` picks the other order.
+    fn check_order_of_inputs(&self, turn: usize) -> Result<(), String> {
+        let bytes = |arrange: &dyn Fn(Vec<Value>) -> Vec<Value>| {
+            let plan = plan(&desired(&arrange(self.app.manifests())), &observed(arrange(self.state())));
+            serde_json::to_string(&plan).unwrap() + &plan.to_text(false) + &plan.to_markdown()
+        };
+        let shuffled = |objects: Vec<Value>| {
+            let mut numbered = Vec::from_iter(objects.into_iter().zip(1usize..));
+            numbered.sort_by_key(|(_, number)| number.wrapping_mul(turn | 1).wrapping_mul(0x9e37_79b9) as u32);
+            numbered.into_iter().map(|(object, _)| object).collect()
+        };
+        let is_same = bytes(&|objects| objects) == bytes(&shuffled);
+        is_same.then_some(()).ok_or_else(|| self.failure("promise 7: the order of the inputs changes the plan".into()))
+    }
+}
+
+fn observed(items: Vec<Value>) -> Observed {
+    let mut observed = Observed::default();
+    observed.read("state", json!({"kind": "List", "items": items}).to_string().as_bytes()).unwrap();
+    observed
+}
+
+/// The error is the first failure, with its history.
+pub fn play(tree: &Tree, counts: &mut Counts) -> Result<(), String> {
+    let (app, (sizes, grown_from, asked_from)) = (tree.app.clone(), Default::default());
+    let (trial, earlier_app) = (Trial::new(World::default(), tree.seed), app.clone());
+    let (command, outcome) = (Command::Revert, Outcome::Converged);
+    let mut install =
+        History { trial, app, earlier_app, command, waiver: None, outcome, sizes, grown_from, asked_from };
+    install.run(&[])?;
+    add(counts, install.trial.take_counts());
+    let mut histories = vec![install];
+    for change in &tree.changes {
+        let before = &histories[(histories.len() - 1).saturating_sub(change.back)];
+        let mut history = History { command: change.command.clone(), waiver: change.waiver, ..before.clone() };
+        let (name, app) = match &change.command {
+            Command::Apply(edits) => ("apply", before.app.edited(edits)),
+            Command::Revert if before.outcome == Outcome::Abandoned => ("revert halfway", before.earlier_app.clone()),
+            Command::Revert => ("revert", before.earlier_app.clone()),
+            Command::Restart => ("restart", before.app.clone()),
+            Command::Destroy { .. } => ("destroy", before.app.clone()),
+        };
+        (history.app, history.earlier_app) = (app, before.app.clone());
+        change.prelude.into_iter().for_each(|fault| _ = history.trial.strike(fault));
+        history.run(&change.faults)?;
+        let taken = history.trial.take_counts();
+        if taken.contains_key("refusal: endless-plan") {
+            return Err(history.failure("promise 4: the plan has no end".into()));
+        }
+        let waiver = change.waiver.map(|rule| format!("waiver: {rule}"));
+        let ending = [format!("command: {name}"), format!("end: {}", history.judge()?), "histories".into()];
+        add(counts, ending.into_iter().chain(waiver).map(|what| (what, 1)).chain(taken));
+        histories.push(history);
+    }
+    let unfinished = histories.iter().rev().find(|history| history.outcome == Outcome::Abandoned);
+    unfinished.or(histories.last()).unwrap().check_order_of_inputs(tree.seed as usize)
+}

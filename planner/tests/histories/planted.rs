@@ -1,0 +1,149 @@
+//! The histories have to notice each fault that is planted in the planner.
+
+use std::sync::Mutex;
+
+use stsplan_planner::Bug;
+use stsplan_planner::model::Fault;
+use stsplan_planner::policy::Waiver;
+
+use crate::generator::{Change, Command, Tree, rules, trees};
+use crate::history::{Counts, play};
+use crate::scenario::{Edit, PolicySpec};
+use crate::{on_each_core, setting};
+
+/// A fault, the words of the failure that it has to cause, and the trees that are worth playing for it.
+struct Case(Bug, &'static str, fn(&Tree) -> bool);
+
+fn has_policy(tree: &Tree, holds: impl Fn(&PolicySpec) -> bool) -> bool {
+    tree.app.policy.as_ref().is_some_and(holds)
+}
+
+fn has_adapter(tree: &Tree, adapters: &[&str]) -> bool {
+    has_policy(tree, |policy| policy.adapter.is_some_and(|adapter| adapters.contains(&adapter)))
+}
+
+fn has_any_adapter(tree: &Tree) -> bool {
+    has_policy(tree, |policy| policy.adapter.is_some())
+}
+
+fn edits(change: &Change, holds: impl Fn(&Edit) -> bool) -> bool {
+    matches!(&change.command, Command::Apply(edits) if edits.iter().any(holds))
+}
+
+fn rolls(change: &Change) -> bool {
+    edits(change, |edit| matches!(edit, Edit::Image(..)))
+}
+
+fn has_change(tree: &Tree, holds: impl Fn(&Change) -> bool) -> bool {
+    tree.changes.iter().any(holds)
+}
+
+fn is_shrunk_and_reverted(tree: &Tree) -> bool {
+    let shrinks = |change: &Change| {
+        edits(
+            change,
+            |edit| matches!(edit, Edit::Replicas(0, Some(count)) if (1..tree.app.sets[0].replicas.unwrap()).contains(count)),
+        )
+    };
+    tree.changes.windows(2).any(|pair| shrinks(&pair[0]) && matches!(pair[1].command, Command::Revert))
+}
+
+fn drops_an_owner(tree: &Tree, parity: u8) -> bool {
+    let has_owner = |change: &Change| matches!(change.prelude, Some(Fault::OutsideOwner(it)) if it % 2 == parity);
+    let drops =
+        |it: &Change| matches!(it.command, Command::Destroy { .. }) || edits(it, |it| matches!(it, Edit::Config(None)));
+    tree.app.config.is_some() && has_change(tree, |change| has_owner(change) && drops(change))
+}
+
+fn ignoring(rule: Waiver) -> Case {
+    let (words, is_worth_playing): (_, fn(&Tree) -> bool) = match rule {
+        Waiver::Budget => ("against the rule budget", |_| true),
+        Waiver::Zone => ("against the rule zone", |tree| {
+            tree.app.sets.len() > 1 && has_policy(tree, |it| it.has_zones && it.budget > 1 && it.adapter.is_none())
+        }),
+        Waiver::Quorum => ("against the rule quorum", |tree| {
+            has_policy(tree, |it| it.quorum.is_some() && it.budget > 1 && it.adapter.is_none())
+        }),
+        Waiver::QuorumSize => ("against the rule quorum-size", |tree| has_policy(tree, |it| it.quorum == Some(3))),
+        Waiver::UpdatedReady => {
+            ("which was updated", |tree| has_change(tree, |it| it.waiver == Some(Waiver::Budget) && rolls(it)))
+        }
+        Waiver::ClusterHealthy => ("known", has_any_adapter),
+        Waiver::MemberReady => ("is left behind", has_any_adapter),
+        Waiver::FullyUpdated => ("left before", has_any_adapter),
+        Waiver::Handover => ("without a handover", has_any_adapter),
+        Waiver::Drain => ("without being drained", has_any_adapter),
+        Waiver::Join => ("it has not joined", |tree| has_adapter(tree, &["etcd"])),
+        Waiver::ScaleDownLock => ("against the rule scale-down-lock", |tree| has_policy(tree, |it| it.is_locked)),
+        Waiver::Paused => ("the application is paused", |tree| has_policy(tree, |_| true)),
+        Waiver::PodAdmitted => ("could not be admitted", |_| true),
+        Waiver::OwnersKnown => ("which no manifest asked for", |tree| drops_an_owner(tree, 1)),
+        rule => panic!("no fault is planted for the rule {rule}"),
+    };
+    Case(Bug::Ignores(rule), words, is_worth_playing)
+}
+
+const CASES: [Case; 20] = [
+    Case(Bug::ShrinksUnderDelete, "promise 1", |tree| tree.app.sets.iter().any(|set| set.delete_when_scaled)),
+    Case(Bug::IgnoresCascade, "promise 1", |tree| drops_an_owner(tree, 0)),
+    Case(Bug::ReusesRetiredClaim, "put out for good", |tree| {
+        has_adapter(tree, &["redpanda"]) && is_shrunk_and_reverted(tree)
+    }),
+    Case(Bug::TrustsOldData, "rolled back", |tree| {
+        has_adapter(tree, &["joining", "draining"]) && is_shrunk_and_reverted(tree)
+    }),
+    Case(Bug::DropsLastCopy, "writes were lost", |tree| {
+        let has_one_each = tree.app.sets.iter().map(|set| set.replicas.unwrap()).sum::<u32>() == 1;
+        let is_down = |change: &Change| matches!(change.prelude, Some(Fault::PodFails(_)));
+        has_adapter(tree, &["redis-sentinel", "leading"])
+            && has_one_each
+            && has_change(tree, |it| {
+                is_down(it) && edits(it, |it| matches!(it, Edit::Start(..) | Edit::AddOrDropSet(_)))
+            })
+    }),
+    Case(Bug::RollsUnheld, "promise 2", |_| true),
+    Case(Bug::TakesSilenceForNo, "promise 2", |tree| {
+        has_any_adapter(tree) && has_change(tree, |it| matches!(it.prelude, Some(Fault::Unreachable(_))) && rolls(it))
+    }),
+    Case(Bug::NeedsNoLeader, "without a handover", |tree| {
+        has_any_adapter(tree) && has_change(tree, |it| matches!(it.prelude, Some(Fault::LeaderHidden(_))) && rolls(it))
+    }),
+    Case(Bug::RecreatesInDoubt, "no set could be created", |tree| {
+        has_change(tree, |it| it.prelude == Some(Fault::WebhookDown))
+    }),
+    Case(Bug::ForgetsImpliedQuorum, "against the rule quorum", |tree| {
+        has_adapter(tree, &["etcd"]) && has_policy(tree, |it| it.quorum.is_none())
+    }),
+    Case(Bug::WritesUnderRefusal, "promise 3", |_| true),
+    Case(Bug::AllowsShrink, "promise 3", |_| true),
+    Case(Bug::RefusesRollback, "not deserved", |_| true),
+    Case(Bug::ForgetsResume, "in maintenance", |tree| has_adapter(tree, &["redpanda", "draining"])),
+    Case(Bug::AwaitsBrokenPod, "promise 4", |_| true),
+    Case(Bug::ApprovesAnything, "promise 5", |_| true),
+    Case(Bug::ApprovesHarmlessWrites, "promise 5", |tree| tree.app.config.is_some()),
+    Case(Bug::PlansAtRest, "promise 6", |_| true),
+    Case(Bug::DependsOnOrder, "promise 7", |_| true),
+    Case(Bug::ShowsSecrets, "promise 8", |tree| tree.app.config >= Some(2)),
+];
+
+const MOST_TREES: usize = 300;
+
+/// How many trees it took. The tree that fails has to pass without the fault.
+fn catch(Case(bug, words, is_worth_playing): &Case) -> Option<usize> {
+    let fails = |tree: &Tree| {
+        let failure = bug.planted_in(|| play(tree, &mut Counts::new())).err();
+        failure.is_some_and(|failure| failure.lines().next().unwrap().contains(words))
+    };
+    let mut trees = trees(setting("SEED", 1)).filter(is_worth_playing).take(MOST_TREES);
+    trees.position(|tree| fails(&tree) && play(&tree, &mut Counts::new()).is_ok()).map(|index| index + 1)
+}
+
+#[test]
+fn every_planted_fault_is_caught() {
+    let missed = Mutex::new(Vec::new());
+    on_each_core(rules().into_iter().map(ignoring).chain(CASES), |case| match catch(&case) {
+        Some(trees) => println!("{:?} is caught in tree {trees}", case.0),
+        None => missed.lock().unwrap().push(case.0),
+    });
+    assert_eq!(missed.into_inner().unwrap(), [], "the histories do not notice these");
+}

@@ -1,0 +1,188 @@
+//! Whether a refusal is deserved, by the documented cause of its code. This shares no logic with the planner.
+
+use std::ops::Range;
+
+use serde_json::Value;
+use stsplan_planner::policy::Waiver;
+use stsplan_planner::{Object, Refusal};
+
+use crate::history::History;
+use crate::scenario::SetSpec;
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn size(claim: &Value) -> u32 {
+    text(&claim["spec"]["resources"]["requests"]["storage"]).trim_end_matches("Gi").parse().unwrap_or(0)
+}
+
+pub fn template_sizes(set: &Value) -> impl Iterator<Item = ((String, String), u32)> {
+    let name = |object: &Value| text(&object["metadata"]["name"]).to_owned();
+    items(&set["spec"]["volumeClaimTemplates"]).iter().map(move |it| ((name(set), name(it)), size(it)))
+}
+
+fn ordinals(set: &Value) -> Range<u32> {
+    let [start, count] =
+        [&set["spec"]["ordinals"]["start"], &set["spec"]["replicas"]].map(|it| it.as_u64().unwrap_or(0) as u32);
+    start..start + count
+}
+
+/// The set that a refusal is about, as it is and as it should be.
+struct Case<'a> {
+    history: &'a History,
+    name: &'a str,
+    live: Value,
+    wanted: Option<&'a SetSpec>,
+}
+
+pub fn is_deserved(history: &History, refusal: &Refusal) -> bool {
+    let target = &*refusal.target.name;
+    let pod = if refusal.target.kind == "PersistentVolumeClaim" { target.split_once('-').unwrap().1 } else { target };
+    let (name, ordinal) = match &*refusal.target.kind {
+        "Pod" | "PersistentVolumeClaim" => pod.rsplit_once('-').map(|(set, it)| (set, it.parse().unwrap())).unwrap(),
+        _ => (target, 0),
+    };
+    let case = Case::of(history, name);
+    let holds = |rule| history.waiver != Some(rule);
+    let policy = history.app.policy.as_ref();
+    match refusal.code {
+        "claim-shrink" => case.shrinks_a_template(),
+        "class-cannot-expand" => case.grows_a_fixed_claim(),
+        "claim-class-change" => case.changes_a_class(),
+        "ordinals-jump" => case.jumps(),
+        "partition-conflict" => case.has_to_pass_a_partition(),
+        "scale-down-lock" => {
+            holds(Waiver::ScaleDownLock) && case.loses_a_member() && policy.is_some_and(|it| it.is_locked)
+        }
+        "quorum-size" => holds(Waiver::QuorumSize) && case.loses_a_member() && case.leaves_too_few_voters(),
+        "claim-retired" => case.members().contains(&ordinal) && case.has_left(pod, target),
+        "member-expelled" => case.is_put_out(pod) && case.is_inside(ordinal),
+        "pod-not-admitted" => holds(Waiver::PodAdmitted) && case.image().starts_with("forbidden"),
+        "forbidden" => holds(Waiver::OwnersKnown) && history.all("PersistentVolumeClaim").iter().any(has_hidden_owner),
+        _ => false,
+    }
+}
+
+fn has_hidden_owner(claim: &Object) -> bool {
+    claim.json()["metadata"]["ownerReferences"][0]["kind"] == "HiddenTenant"
+}
+
+impl<'a> Case<'a> {
+    fn of(history: &'a History, name: &'a str) -> Self {
+        let live = history.sets().into_iter().find(|set| set["metadata"]["name"] == name).unwrap_or_default();
+        let wanted = history.app.sets.iter().find(|set| set.name == name).filter(|_| history.is_an_apply());
+        Self { history, name, live, wanted }
+    }
+
+    fn members(&self) -> Range<u32> {
+        let count = |set: &SetSpec| set.replicas.unwrap_or(self.live["spec"]["replicas"].as_u64().unwrap_or(1) as u32);
+        self.wanted.map_or(0..0, |set| set.start..set.start + count(set))
+    }
+
+    fn image(&self) -> &str {
+        self.wanted.map_or(text(&self.live["spec"]["template"]["spec"]["containers"][0]["image"]), |set| set.image)
+    }
+
+    fn templates(&self) -> &[(&'static str, u32)] {
+        self.wanted.map_or(&[], |set| &set.claims)
+    }
+
+    fn shrinks_a_template(&self) -> bool {
+        template_sizes(&self.live).any(|(template, live)| {
+            let is_rollback = |size: u32| self.history.grown_from.contains(&(template.clone(), size));
+            self.templates().iter().any(|(name, size)| *name == template.1 && *size < live && !is_rollback(*size))
+        })
+    }
+
+    fn grows_a_fixed_claim(&self) -> bool {
+        let is_too_small = |claim: &Object, (template, wanted): &(&str, u32)| {
+            self.members().any(|ordinal| claim.id().name == format!("{template}-{}-{ordinal}", self.name))
+                && claim.json()["spec"]["storageClassName"] == "fixed"
+                && size(claim.json()) < *wanted
+        };
+        let claims = self.history.all("PersistentVolumeClaim");
+        claims.iter().any(|claim| self.templates().iter().any(|template| is_too_small(claim, template)))
+    }
+
+    fn changes_a_class(&self) -> bool {
+        items(&self.live["spec"]["volumeClaimTemplates"]).iter().any(|live| {
+            self.templates().iter().any(|(name, _)| live["metadata"]["name"] == *name)
+                && self.wanted.is_some_and(|set| live["spec"]["storageClassName"] != set.class)
+        })
+    }
+
+    fn jumps(&self) -> bool {
+        let (now, wanted) = (ordinals(&self.live), self.members());
+        // The member that adjoins the new ones may be on its way out already.
+        let is_leaving = !items(&self.notes()["owed"]["departures"]).is_empty();
+        let (first_gap, second_gap) = (wanted.start.checked_sub(now.end), now.start.checked_sub(wanted.end));
+        let has_gap = first_gap.or(second_gap).is_some_and(|gap| gap > 0 || is_leaving);
+        now.start != wanted.start && (has_gap || self.wanted.is_some_and(|set| set.replicas.is_none()))
+    }
+
+    fn notes(&self) -> Value {
+        self.history.record()["notes"][format!("StatefulSet/default/{}", self.name)].take()
+    }
+
+    fn has_to_pass_a_partition(&self) -> bool {
+        let Some(set) = self.wanted.filter(|set| set.partition > Some(0)) else { return false };
+        let service = if set.other_service { "peers" } else { "db" };
+        let has_other_shape =
+            |service_name: &Value, claims: usize| service_name != service || claims != set.claims.len();
+        let is_its = |pod: &Object| pod.id().name.rsplit_once('-').unwrap().0 == self.name;
+        let is_unreached = |pod: Object| {
+            has_other_shape(&pod.json()["spec"]["subdomain"], items(&pod.json()["spec"]["volumes"]).len())
+        };
+        let spec = &self.live["spec"];
+        ordinals(&self.live).start != set.start
+            || spec["selector"]["matchLabels"]["tier"].is_null() == set.other_selector
+            || has_other_shape(&spec["serviceName"], items(&spec["volumeClaimTemplates"]).len())
+            || template_sizes(&self.live).any(|((_, name), _)| set.claims.iter().all(|it| it.0 != name))
+            || self.history.all("Pod").into_iter().filter(is_its).any(is_unreached)
+    }
+
+    fn loses_a_member(&self) -> bool {
+        self.history.is_an_apply() && ordinals(&self.live).any(|ordinal| !self.members().contains(&ordinal))
+    }
+
+    fn leaves_too_few_voters(&self) -> bool {
+        let Some(policy) = &self.history.app.policy else { return false };
+        let of_all = self.history.app.sets.iter().map(|set| Case::of(self.history, set.name).members().len()).sum();
+        let (voters, least): (usize, u32) = match (policy.quorum, policy.adapter) {
+            (Some(least), _) => (of_all, least),
+            (None, Some("etcd")) if policy.is_one_cluster => (of_all, 3),
+            (None, Some("etcd")) => (self.members().len(), 3),
+            (None, Some("tidb")) if self.name == "db" => (self.members().len(), 3),
+            _ => return false,
+        };
+        voters < least as usize
+    }
+
+    /// Whether a member that had this claim has left, under a policy that lets no other start on it.
+    fn has_left(&self, pod: &str, claim: &str) -> bool {
+        let Some(policy) = &self.history.app.policy else { return false };
+        let claim = self.history.all("PersistentVolumeClaim").into_iter().find(|it| it.id().name == claim).unwrap();
+        let ordinal: u32 = pod.rsplit_once('-').unwrap().1.parse().unwrap();
+        let is_marked = !claim.json()["metadata"]["annotations"]["stsplan.dev/retired"].is_null();
+        let is_member = ordinals(&self.live).contains(&ordinal);
+        let is_departing = items(&self.notes()["owed"]["departures"]).contains(&ordinal.into());
+        let is_unchecked = matches!(policy.adapter, Some("joining" | "draining")) && !is_member;
+        let is_in_the_way =
+            (is_marked || (is_departing && (!is_member || self.is_put_out(pod)))) && !policy.discards_claims;
+        is_unchecked || is_in_the_way || (is_marked && is_member)
+    }
+
+    fn is_put_out(&self, pod: &str) -> bool {
+        self.history.all("Database").iter().all(|database| database.json()["spec"]["members"][pod].is_null())
+    }
+
+    fn is_inside(&self, ordinal: u32) -> bool {
+        let now = ordinals(&self.live);
+        now.start < ordinal && ordinal + 1 < now.end
+    }
+}

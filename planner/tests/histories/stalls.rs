@@ -1,0 +1,74 @@
+//! The stalls that a history may end in.
+
+use stsplan_planner::Object;
+use stsplan_planner::policy::Waiver;
+
+use crate::history::History;
+
+/// Its code and its text.
+type Wait = (&'static str, String);
+
+/// The stalls that the user has asked for.
+pub fn by_request(history: &History, waits: &[Wait]) -> Option<&'static str> {
+    let is_paused = match history.is_an_apply() {
+        true => history.app.policy.as_ref().is_some_and(|policy| policy.is_paused),
+        false => history.record()["terms"]["declared"]["paused"] == true,
+    };
+    let awaits_a_join = waits.iter().any(|wait| wait.1.contains("it has not joined"));
+    let joins_nobody = history.waiver == Some(Waiver::Join) || !history.is_an_apply();
+    if is_paused && history.waiver != Some(Waiver::Paused) && waits.iter().all(|wait| wait.0 == "paused") {
+        Some("it is paused")
+    } else {
+        (awaits_a_join && joins_nobody).then_some("the command joins no member")
+    }
+}
+
+/// The stalls that the documentation lists as limits. Any other is a failure to converge.
+pub fn excuse(history: &History, waits: &[Wait]) -> Option<&'static str> {
+    let (app, pods) = (&history.app, history.all("Pod"));
+    let is_bad = |image: &str| !image.starts_with("app:") && !image.starts_with("outsider:");
+    let bad_pods = Vec::from_iter(
+        pods.iter().filter(|pod| is_bad(pod.json()["spec"]["containers"][0]["image"].as_str().unwrap())),
+    );
+    let is_protected = |pod: &str| {
+        app.sets.iter().any(|set| {
+            (0..set.partition.unwrap_or(0)).any(|index| pod == format!("{}-{}", set.name, set.start + index))
+        })
+    };
+    // A member is repaired on its way out only if its set has a manifest, and no partition.
+    let is_beyond_repair = |pod: &str| {
+        let (name, ordinal) = pod.rsplit_once('-').unwrap();
+        app.sets.iter().find(|set| set.name == name).is_none_or(|set| {
+            let members = set.replicas.map(|count| set.start..set.start + count);
+            set.partition > Some(0) && members.is_some_and(|members| !members.contains(&ordinal.parse().unwrap()))
+        })
+    };
+    let sets = history.all("StatefulSet");
+    let members: u64 = sets.iter().filter_map(|set| set.json()["spec"]["replicas"].as_u64()).sum();
+    let ready = pods.iter().filter(|pod| pod.json()["status"]["conditions"].is_array()).count() as u64;
+    let waits_for = |code: &str| waits.iter().any(|wait| wait.0 == code);
+    let live_image =
+        |set: &Object| set.json()["spec"]["template"]["spec"]["containers"][0]["image"].as_str().is_some_and(is_bad);
+    let asks_for_a_bad_image =
+        if history.is_an_apply() { app.sets.iter().any(|set| is_bad(set.image)) } else { sets.iter().any(live_image) };
+    let broken = [
+        (asks_for_a_bad_image, "the manifests' own image is bad"),
+        (bad_pods.iter().any(|pod| is_protected(&pod.id().name)), "a broken pod is below the partition"),
+        (waits_for("partition-order"), "a broken pod is out of the partition's reach"),
+        (waits_for("claim-template-order"), "a pod is out while a claim template is added"),
+        (
+            waits_for("disruption-budget") && !bad_pods.is_empty() && members > ready + 1,
+            "a budget protects a running but broken pod",
+        ),
+        (
+            waits.iter().all(|wait| wait.1.ends_with("[cluster-healthy]")) && bad_pods.len() > 1,
+            "several members run but are broken",
+        ),
+        (
+            waits.iter().all(|wait| wait.1.ends_with("[cluster-healthy]") || wait.1.ends_with("[quorum]"))
+                && bad_pods.iter().any(|pod| is_beyond_repair(&pod.id().name)),
+            "a broken member is to leave, but not first",
+        ),
+    ];
+    by_request(history, waits).or(broken.into_iter().find_map(|(holds, excuse)| holds.then_some(excuse)))
+}
