@@ -108,7 +108,8 @@ async fn a_create_that_finds_the_object_there_leaves_no_event() {
     });
     apply(&cluster, &[&service("web")]).await.unwrap();
     assert!(cluster.writes().iter().any(|write| write.is_create() && write.target.kind == "Service"));
-    assert_eq!(each(&cluster, "Event", "/reason"), ["SuccessfulUpdate"]);
+    // To adopt it takes two writes: one for the ownership of its fields, and one for its label.
+    assert_eq!(each(&cluster, "Event", "/reason"), ["SuccessfulUpdate", "SuccessfulUpdate"]);
 }
 
 #[tokio::test(start_paused = true)]

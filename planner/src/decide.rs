@@ -207,10 +207,10 @@ fn prepare<'a>(
 fn name_uids<'a>(steps: impl IntoIterator<Item = &'a mut Step>, cx: &Context<'_>) {
     let uid = |object: &Object| Some(object.uid().to_owned()).filter(|uid| !uid.is_empty());
     let mut replaced = BTreeSet::new();
-    for step in steps.into_iter().filter(|step| step.action != Action::Hook) {
-        // A recreate goes by the old object until it has ended.
+    for step in steps.into_iter().filter(|step| step.action != Action::Hook && step.uid.is_none()) {
+        // A recreate goes by the old object, also once that has been deleted.
         let previous = cx.previous.as_ref().filter(|old| step.action == Action::Recreate && *old.id() == step.target);
-        let target = previous.or(cx.observed.get(&step.target));
+        let target = cx.observed.get(&step.target).or(previous);
         if step.action != Action::Create && !replaced.contains(&step.target) {
             step.uid = target.and_then(uid);
         }

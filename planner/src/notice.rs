@@ -401,6 +401,7 @@ pub(crate) enum Warn<'a> {
     FolderSkipped(&'a str),
     ClaimReused,
     HookOwed { hook: Hook, is_missing: bool },
+    DebtsForgotten,
     LeftDrained,
     HookSkipped(&'a str),
     BudgetSpent { error: &'a ApiError, is_ready: bool },
@@ -482,6 +483,11 @@ impl Warn<'_> {
                 };
                 ("hook-owed", format!("{state}, as the hook {hook} has not run; {way_out}"))
             }
+            Self::DebtsForgotten => (
+                "hook-owed",
+                "has hooks that are still owed, and is deleted: a member that comes back on its claim may be left drained or in maintenance"
+                    .into(),
+            ),
             Self::LeftDrained => {
                 ("left-drained", "is to stay after all, and its adapter has no hook undrain: undo its drain by hand".into())
             }

@@ -181,10 +181,13 @@ impl Record {
         self.notes.entry(id.key()).or_default()
     }
 
-    /// Drops the notes that are empty, or are about objects that are gone.
+    /// Drops the notes that are empty, or are about objects that are gone. Debts stay, as a set may come back on its claims.
     pub fn tidy(&mut self) {
         let members: BTreeSet<String> = self.inventory.iter().map(ObjectRef::key).collect();
-        self.notes.retain(|key, notes| members.contains(key) && *notes != Notes::default());
+        for (_, notes) in self.notes.iter_mut().filter(|(key, _)| !members.contains(*key)) {
+            *notes = Notes { owed: std::mem::take(&mut notes.owed), ..Notes::default() };
+        }
+        self.notes.retain(|_, notes| *notes != Notes::default());
     }
 
     /// The object that is being replaced.

@@ -46,7 +46,8 @@ impl Subject {
                 ownership.hand_back(&former, &carried(&manifest, &former));
                 if let Some(request) = ownership.request(live) {
                     let summary = "fields returned to their owners";
-                    let step = Step::new(Action::Recreate, id.clone(), "finish replacing it");
+                    let uid = Some(previous.uid().to_owned());
+                    let step = Step { uid, ..Step::new(Action::Recreate, id.clone(), "finish replacing it") };
                     subject.hand_back = Some(Move { step: Some(step), now: Now::Send(Work::new(summary, [request])) });
                     let entries = ownership.entries(live);
                     subject.live = Some(live.edited(|json| json.put(&["metadata", "managedFields"], entries)));

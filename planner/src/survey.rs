@@ -87,6 +87,7 @@ pub(crate) fn survey(cx: &mut Context<'_>) -> Schedule {
     for (id, hook) in &desired.skipped {
         cx.warn(Warn::HookSkipped(hook).about(id));
     }
+    sets::debts::warn_of_forgotten_debts(cx);
     cx.record.tidy();
     schedule
 }

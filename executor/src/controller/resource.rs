@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use stsplan_planner::policy::Waiver;
 use stsplan_planner::{ApiError, App, FIELD_MANAGER, InputError, Manifests, ObjectRef};
 
 use super::clients::Account;
@@ -136,7 +137,11 @@ impl Resource {
     }
 
     pub fn is_paused(&self) -> bool {
-        self.setting("paused") && !self.setting::<Vec<String>>("waive").iter().any(|rule| rule == "paused")
+        self.setting("paused") && !self.waives(Waiver::Paused)
+    }
+
+    pub fn waives(&self, rule: Waiver) -> bool {
+        self.setting::<Vec<String>>("waive").iter().any(|name| name == rule.name())
     }
 
     pub fn approved_code(&self) -> &str {

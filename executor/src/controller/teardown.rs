@@ -74,7 +74,8 @@ impl Worker {
             return Err(Error::Paused);
         }
         let desired = Desired::destroyed_within(app, resource.sets_that_lose_their_claims()).waiving(Waiver::Paused);
-        let mut session = Session::new(cluster, desired).instance(resource.uid());
+        let waivers = resource.waives(Waiver::OwnersKnown).then_some(Waiver::OwnersKnown);
+        let mut session = Session::new(cluster, desired).instance(resource.uid()).waiving(waivers);
         let approval = Approval::of(&session.plan().await?);
         Ok(self.apply(resource, &mut session, &approval, State::Deleting).await? == Some(State::Ready))
     }

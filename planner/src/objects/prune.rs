@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use super::cascade;
+use super::cascade::{self, Loss};
 use super::hooks::{self, Timing};
 use crate::context::Context;
 use crate::desired::{Aim, Losses};
 use crate::kinds::{Tier, tier};
-use crate::notice::Warn;
+use crate::notice::{Refuse, Warn};
 use crate::object::{CLAIM, DAEMON_SET, DEPLOYMENT, JOB, Object, ObjectRef, POD, SET};
 use crate::plan::{Action, Step};
 use crate::request::Request;
@@ -39,6 +39,11 @@ pub(crate) fn is_removed(member: &Object, cx: &mut Context<'_>) -> bool {
         Aim::Converge { prune: false } => Warn::NotPruned,
         _ if member.is_terminating() => return true,
         Aim::Converge { prune: true } | Aim::Destroy(_) => match cascade::loss(member, cx) {
+            // A destroy ends by deleting the record, so no later run could come back to this object.
+            Some(loss @ Loss::Possible(_)) if is_destroy => {
+                cx.refuse(Refuse::Cascade(loss).at(id, ""));
+                return false;
+            }
             Some(loss) => Warn::Cascade(loss),
             None => return true,
         },

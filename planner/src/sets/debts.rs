@@ -5,6 +5,7 @@
 use super::Set;
 use super::application::Application;
 use crate::context::Context;
+use crate::desired::Aim;
 use crate::facts::Hook;
 use crate::notice::Warn;
 use crate::object::ObjectRef;
@@ -20,6 +21,14 @@ enum Debt {
     Ended,
 }
 
+/// A destroy runs no hook, and deletes the record.
+pub(crate) fn warn_of_forgotten_debts(cx: &mut Context<'_>) {
+    let mut notes = cx.stored.iter().flat_map(|record| record.notes.values());
+    if matches!(cx.desired.aim, Aim::Destroy(_)) && notes.any(|notes| !notes.owed.is_empty()) {
+        cx.warn(Warn::DebtsForgotten.about(&cx.desired.app.record()));
+    }
+}
+
 impl Set {
     pub(super) fn settle_debts(&mut self, cx: &mut Context<'_>) {
         let recorded = std::mem::take(&mut cx.record.notes_on(&self.id).owed);
@@ -30,7 +39,7 @@ impl Set {
             (due.rebalance, kept.rebalance) = (debt == Debt::Due, debt != Debt::Ended);
         }
         for ordinal in recorded.resumptions {
-            let debt = self.resumption_debt(ordinal, cx);
+            let debt = self.resumption_debt(ordinal, recorded.departures.contains(&ordinal), cx);
             due.resumptions.extend((debt == Debt::Due).then_some(ordinal));
             kept.resumptions.extend((debt != Debt::Ended).then_some(ordinal));
         }
@@ -62,14 +71,16 @@ impl Set {
         }
     }
 
-    fn resumption_debt(&self, ordinal: u32, cx: &mut Context<'_>) -> Debt {
+    fn resumption_debt(&self, ordinal: u32, is_departing: bool, cx: &mut Context<'_>) -> Debt {
         let is_expected = self.now.members.contains(&ordinal) || self.wanted.members.contains(&ordinal);
         match self.application.answer {
             _ if Bug::ForgetsResume.is_planted() => Debt::Ended,
             // The forecast shows the hook, once the member is back.
             Some(_) if is_expected && self.is_shut_down() && self.application.protocol.has(Hook::Resume) => Debt::Due,
             _ if is_expected || self.is_shut_down() => self.debt_of(Hook::Resume, &self.pod_id(ordinal), cx),
-            _ => Debt::Ended,
+            _ if is_departing && self.application.protocol.has(Hook::Drain) => Debt::Ended,
+            // It has left with no drain, so it would come back as it was.
+            _ => Debt::Deferred,
         }
     }
 
@@ -78,7 +89,7 @@ impl Set {
             (true, false) => Debt::Due,
             (true, true) => self.reverted_departure_debt(ordinal, cx),
             (false, _) if self.leaving.contains(&ordinal) || self.retirement(ordinal).is_some() => Debt::Due,
-            (false, _) if self.policy.protocol().has(Hook::Forget) => {
+            (false, _) if self.policy.protocol().has(Hook::Forget) || self.is_shut_down() => {
                 self.debt_of(Hook::Forget, &self.pod_id(ordinal), cx)
             }
             (false, _) => Debt::Ended,

@@ -112,7 +112,11 @@ fn updated_pods_are_ready(candidate @ &Candidate { set, health, .. }: &Candidate
     // A member that is yet to be joined is not ready by any fault of its template.
     let updated =
         members.filter(|(ordinal, member)| member.stale.is_none() && !set.application.unjoined.contains(ordinal));
-    updated.filter_map(|(_, member)| member.wait(set.now.min_ready_seconds)).take(MOST_NOTICES).collect()
+    let waits = updated.filter_map(|(_, member)| member.wait(set.now.min_ready_seconds));
+    // A pod that has yet to be made again is no readier, unless the candidate is what keeps it from being made.
+    let is_awaited = |other: &u32| set.now.members.contains(other) && !set.members.contains_key(other);
+    let missing = set.wanted.members.clone().filter(|_| applies && candidate.is_ready() && !set.is_wedged());
+    waits.chain(missing.filter(is_awaited).map(|other| set.missing(other))).take(MOST_NOTICES).collect()
 }
 
 /// All of an application's sets share one budget, and a set may have a smaller one of its own.
@@ -142,7 +146,8 @@ fn the_rest_are_ready(candidate @ &Candidate { set, ordinal, outages, .. }: &Can
 }
 
 fn data_is_elsewhere(Candidate { set, ordinal, .. }: &Candidate<'_>) -> Vec<Notice> {
-    if set.may_hold_the_last_copy(*ordinal) { vec![Wait::LastCopy.on(&set.pod_id(*ordinal))] } else { Vec::new() }
+    let wait = || set.unknown(Waiver::Drain).unwrap_or_else(|| Wait::LastCopy.on(&set.pod_id(*ordinal)));
+    if set.may_hold_the_last_copy(*ordinal) { vec![wait()] } else { Vec::new() }
 }
 
 /// One or two members can't keep a majority through a restart, and the plan names that outage.

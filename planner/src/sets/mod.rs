@@ -7,7 +7,7 @@ mod application;
 mod checks;
 mod claims;
 mod configuration;
-mod debts;
+pub(crate) mod debts;
 mod gates;
 mod groups;
 mod member;

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::Set;
 use super::member::Health;
+use super::{Goal, Set};
 use crate::context::Context;
 use crate::json::Json;
 use crate::needs;
@@ -17,10 +17,10 @@ impl Set {
         let alters = |field: &str| change.is_some_and(|change| change.alters(&["spec", field]));
         let mut outdated = self.outdated.iter().filter_map(|ordinal| self.members.get(ordinal));
         let running = outdated.find(|member| member.health != Health::Down);
-        let Some(set) = self.subject.base().filter(|_| !self.members.is_empty() && !self.wanted.members.is_empty())
-        else {
-            return;
-        };
+        // A new claim template has to reach even the members that are to leave.
+        let makes_pods =
+            !self.wanted.members.is_empty() || (matches!(self.goal, Goal::Match(_)) && !self.lacking_claims.is_empty());
+        let Some(set) = self.subject.base().filter(|_| !self.members.is_empty() && makes_pods) else { return };
         // A verdict on the set itself comes first, as its webhooks may complete the template.
         let is_due = running.is_some() || alters("template") || alters("volumeClaimTemplates");
         if !is_due || change.is_some_and(|change| !change.verified) {

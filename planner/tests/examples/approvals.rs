@@ -38,7 +38,7 @@ fn a_saved_plan_makes_no_write_that_it_did_not_show() {
         let error = reuse(&cluster, &goal, patch(kind, change)).unwrap_err();
         assert!(error.contains("does not approve what is needed now") && error.contains(words), "{error}");
     }
-    reuse(&cluster, &other, patch("Secret", json!({"metadata": {"annotations": {"note": "unrelated"}}}))).unwrap();
+    reuse(&cluster, &other, patch("StatefulSet", json!({"metadata": {"annotations": {"note": "unrelated"}}}))).unwrap();
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn hang_on(cluster: &mut Cluster, owner: &ObjectRef, chain: &[ObjectRef]) {
     chain.iter().fold(owner, |owner, id| {
         let uid = cluster.0.get(owner).unwrap().uid();
         let reference = json!({"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": uid});
-        let object = object(&id.api_version, &id.kind, &id.name).with("/metadata/ownerReferences/0", reference);
+        let object = object(&id.api_version, &id.kind, &id.name).with("/metadata/ownerReferences", json!([reference]));
         let namespace = if id.namespace.is_empty() { Value::Null } else { id.namespace.as_str().into() };
         cluster.0.insert(object.with("/metadata/namespace", namespace));
         id
@@ -76,6 +76,8 @@ fn an_owner_that_may_not_be_read_keeps_the_object_until_that_rule_is_waived() {
     let plan = cluster.plan(&[&service("web")]);
     assert_eq!(plan.steps, []);
     assert!(plan.to_text(false).contains("the right to get HiddenTenant/link"), "{}", plan.to_text(false));
+    let destroy = cluster.plan_for(&Desired::destroyed(App::new("web", "default").unwrap()));
+    assert_eq!((destroy.steps.len(), destroy.refusals[0].code), (0, "forbidden"));
     let waived = desired(&[&service("web")]).waiving(Waiver::OwnersKnown);
     assert_eq!(cluster.pass(&waived), ["delete ConfigMap/settings"]);
 }

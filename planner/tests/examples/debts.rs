@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stsplan_planner::policy::Waiver;
-use stsplan_planner::{Notice, ObjectRef};
+use stsplan_planner::{App, Desired, Notice, ObjectRef};
 
 use crate::adapters::{SET, run_by, run_until, running};
 use crate::manifests::*;
@@ -27,7 +27,7 @@ fn a_waiver_puts_off_a_resume_and_says_so() {
 
     cluster.apply(&three.with("StatefulApp", "/spec/waive", json!(["handover"])).objects());
     assert_eq!(cluster.each("Database", "/spec/members/web-2/inMaintenance"), [true]);
-    assert_eq!(cluster.steps(&three.objects()), ["hook Pod/web-2 (resume)"]);
+    assert_eq!(cluster.steps(&three.objects()), ["update StatefulApp/web", "hook Pod/web-2 (resume)"]);
 }
 
 #[test]
@@ -39,7 +39,10 @@ fn a_debt_outlasts_the_adapter_that_it_is_owed_to_until_it_is_waived() {
         cluster.pass(&desired(&bare.objects()));
     }
     assert_eq!(codes(&cluster.plan(&bare.objects()).warnings), [("hook-owed", "web-3")]);
-    assert_eq!(cluster.clone().steps(&run_by("redpanda", 4).objects()), ["hook Pod/web-3 (undrain)"]);
+    assert_eq!(
+        cluster.clone().steps(&run_by("redpanda", 4).objects()),
+        ["update StatefulApp/web", "hook Pod/web-3 (undrain)"]
+    );
     cluster.pass(&desired(&bare.objects()).waiving(Waiver::Drain));
     assert_eq!(cluster.warnings(&bare.objects()), [""; 0]);
 }
@@ -68,7 +71,10 @@ fn a_drained_member_does_not_come_back_on_data_that_nothing_checks() {
     assert_eq!(upgraded.refusals(&with(3).objects()), ["claim-retired"]);
 
     let coping = with(3).with("StatefulApp", "/spec/sets/0/claims/whenScaled", "Retain");
-    assert_eq!(cluster.steps(&coping.objects()), ["scale-up StatefulSet/web", "hook Pod/web-2 (join)"]);
+    assert_eq!(
+        cluster.steps(&coping.objects()),
+        ["update StatefulApp/web", "scale-up StatefulSet/web", "hook Pod/web-2 (join)"]
+    );
     cluster.apply(&with(0).objects());
     cluster.apply(&with(2).objects());
 }
@@ -112,4 +118,18 @@ fn a_policy_or_a_debt_of_a_later_release_is_refused_by_name() {
             "{refusals:?}"
         );
     }
+}
+
+#[test]
+fn a_resume_outlasts_its_set_and_a_destroy_warns_that_it_is_forgotten() {
+    let three = run_by("redpanda", 3);
+    let mut cluster = running(&three, "web-0");
+    run_until(&mut cluster, &three.with(SET, IMAGE, "app:2"), "hook Pod/web-2 (handover)");
+    let destroy = cluster.plan_for(&Desired::destroyed(App::new("web", "default").unwrap()));
+    assert!(codes(&destroy.warnings).contains(&("hook-owed", "stsplan.web")), "{:?}", destroy.warnings);
+
+    cluster.apply(&[&service("web"), &policy(json!({}))]);
+    assert_eq!(cluster.all(SET).len(), 0);
+    cluster.apply(&three.objects());
+    assert_eq!(cluster.each("Database", "/spec/members/web-2/inMaintenance"), [false]);
 }

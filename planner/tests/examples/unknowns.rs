@@ -56,9 +56,10 @@ fn nothing_is_taken_down_while_a_webhook_is() {
 
 #[test]
 fn a_template_whose_pods_are_not_admitted_is_refused() {
-    let mut cluster = Cluster::with(&[&set("web"), &deployment("front")]);
-    assert_eq!(cluster.refusals(&[&set("web").with(IMAGE, "forbidden:1"), &deployment("front")]), ["pod-not-admitted"]);
-    assert_eq!(cluster.refusals(&[&set("web"), &deployment("front").with(IMAGE, "forbidden:1")]), ["pod-not-admitted"]);
+    for workload in [set("web"), deployment("front").with("/spec/strategy/type", "Recreate")] {
+        let mut cluster = Cluster::with(&[&workload]);
+        assert_eq!(cluster.refusals(&[&workload.with(IMAGE, "forbidden:1")]), ["pod-not-admitted"]);
+    }
 }
 
 /// The pass that follows when the server answers each dry run of a pod with this.
@@ -83,6 +84,7 @@ fn pass_when_pods_get(message: &str, cluster: &mut Cluster, goal: &Value) -> Pas
 fn a_full_quota_refuses_only_a_pod_that_would_not_fit_in_its_predecessors_place() {
     let cpu = "/spec/template/spec/containers/0/resources/requests/cpu";
     let mut cluster = Cluster::with(&[&set("web").with(cpu, "1")]);
+    (0..3).for_each(|pod| cluster.edit("Pod", pod, cpu.strip_prefix("/spec/template").unwrap(), "1"));
     let mut refusals = |message: &str, amount: &str| {
         let pass = pass_when_pods_get(message, &mut cluster, &set("web").with(IMAGE, "app:2").with(cpu, amount));
         Vec::from_iter(pass.refusals.iter().map(|refusal| refusal.code))

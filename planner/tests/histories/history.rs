@@ -125,9 +125,9 @@ impl History {
         let last = self.again(|_| {})?;
         let ending = last.ending()?;
         let Outcome::Stalled(waits) = &last.outcome else { return Ok(ending.into()) };
-        if stalls::by_request(&last, waits).is_none() {
+        if stalls::with_good_images(&last, waits).is_none() {
             // If the images are the cause, then the same command gets there once they work.
-            last.again(|history| history.trial.mend_images())?.ending_by(stalls::by_request)?;
+            last.again(|history| history.trial.mend_images())?.ending_by(stalls::with_good_images)?;
         }
         // And good manifests get there, unless the stall is one of those that a revert does not end.
         let good = last.again(|history| {

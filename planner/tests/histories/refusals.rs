@@ -26,7 +26,7 @@ pub fn template_sizes(set: &Value) -> impl Iterator<Item = ((String, String), u3
     items(&set["spec"]["volumeClaimTemplates"]).iter().map(move |it| ((name(set), name(it)), size(it)))
 }
 
-fn ordinals(set: &Value) -> Range<u32> {
+pub fn ordinals(set: &Value) -> Range<u32> {
     let [start, count] =
         [&set["spec"]["ordinals"]["start"], &set["spec"]["replicas"]].map(|it| it.as_u64().unwrap_or(0) as u32);
     start..start + count

@@ -1,15 +1,55 @@
 //! The stalls that a history may end in.
 
+use serde_json::Value;
 use stsplan_planner::Object;
 use stsplan_planner::policy::Waiver;
 
 use crate::history::History;
+use crate::refusals::{ordinals, template_sizes};
 
 /// Its code and its text.
 type Wait = (&'static str, String);
 
+/// The stalls that need no bad image.
+pub fn with_good_images(history: &History, waits: &[Wait]) -> Option<&'static str> {
+    let lacks_a_claim = |pod: &Object| {
+        let name = pod.id().name.rsplit_once('-').unwrap().0;
+        let mounts = |template: &str| pod.json()["spec"]["volumes"].to_string().contains(template);
+        let live = history.sets().into_iter().filter(|set| set["metadata"]["name"] == name);
+        let live = Vec::from_iter(live.flat_map(|set| Vec::from_iter(template_sizes(&set))));
+        let wanted = history.app.sets.iter().filter(|set| set.name == name).flat_map(|set| &set.claims);
+        !wanted.map(|it| it.0).chain(live.iter().map(|((_, it), _)| &**it)).all(mounts)
+    };
+    let is_wedged =
+        waits.iter().any(|wait| wait.0 == "claim-template-order") && history.all("Pod").iter().any(lacks_a_claim);
+    by_request(history, waits).or(is_wedged.then_some("a pod is out while a claim template is added"))
+}
+
+/// The members whose pods have a bad image, and those that can't be made as theirs is forbidden.
+fn bad_members(history: &History) -> Vec<String> {
+    let (pods, revisions) = (history.all("Pod"), history.all("ControllerRevision"));
+    let bad_pods = pods.iter().filter(|pod| is_bad(image(&pod.json()["spec"])));
+    let mut names = Vec::from_iter(bad_pods.map(|pod| pod.id().name.clone()));
+    for set in history.sets() {
+        let current = revisions.iter().find(|it| set["status"]["currentRevision"] == it.id().name);
+        if current.is_some_and(|it| image(&it.json()["data"]["spec"]["template"]["spec"]).starts_with("forbidden")) {
+            let members = ordinals(&set).map(|it| format!("{}-{it}", set["metadata"]["name"].as_str().unwrap()));
+            names.extend(members.filter(|name| pods.iter().all(|pod| pod.id().name != *name)));
+        }
+    }
+    names
+}
+
+fn image(pod_spec: &Value) -> &str {
+    pod_spec["containers"][0]["image"].as_str().unwrap()
+}
+
+fn is_bad(image: &str) -> bool {
+    !image.starts_with("app:") && !image.starts_with("outsider:")
+}
+
 /// The stalls that the user has asked for.
-pub fn by_request(history: &History, waits: &[Wait]) -> Option<&'static str> {
+fn by_request(history: &History, waits: &[Wait]) -> Option<&'static str> {
     let is_paused = match history.is_an_apply() {
         true => history.app.policy.as_ref().is_some_and(|policy| policy.is_paused),
         false => history.record()["terms"]["declared"]["paused"] == true,
@@ -26,10 +66,7 @@ pub fn by_request(history: &History, waits: &[Wait]) -> Option<&'static str> {
 /// The stalls that the documentation lists as limits. Any other is a failure to converge.
 pub fn excuse(history: &History, waits: &[Wait]) -> Option<&'static str> {
     let (app, pods) = (&history.app, history.all("Pod"));
-    let is_bad = |image: &str| !image.starts_with("app:") && !image.starts_with("outsider:");
-    let bad_pods = Vec::from_iter(
-        pods.iter().filter(|pod| is_bad(pod.json()["spec"]["containers"][0]["image"].as_str().unwrap())),
-    );
+    let bad_pods = bad_members(history);
     let is_protected = |pod: &str| {
         app.sets.iter().any(|set| {
             (0..set.partition.unwrap_or(0)).any(|index| pod == format!("{}-{}", set.name, set.start + index))
@@ -47,15 +84,13 @@ pub fn excuse(history: &History, waits: &[Wait]) -> Option<&'static str> {
     let members: u64 = sets.iter().filter_map(|set| set.json()["spec"]["replicas"].as_u64()).sum();
     let ready = pods.iter().filter(|pod| pod.json()["status"]["conditions"].is_array()).count() as u64;
     let waits_for = |code: &str| waits.iter().any(|wait| wait.0 == code);
-    let live_image =
-        |set: &Object| set.json()["spec"]["template"]["spec"]["containers"][0]["image"].as_str().is_some_and(is_bad);
+    let live_image = |set: &Object| is_bad(image(&set.json()["spec"]["template"]["spec"]));
     let asks_for_a_bad_image =
         if history.is_an_apply() { app.sets.iter().any(|set| is_bad(set.image)) } else { sets.iter().any(live_image) };
     let broken = [
         (asks_for_a_bad_image, "the manifests' own image is bad"),
-        (bad_pods.iter().any(|pod| is_protected(&pod.id().name)), "a broken pod is below the partition"),
+        (bad_pods.iter().any(|pod| is_protected(pod)), "a broken pod is below the partition"),
         (waits_for("partition-order"), "a broken pod is out of the partition's reach"),
-        (waits_for("claim-template-order"), "a pod is out while a claim template is added"),
         (
             waits_for("disruption-budget") && !bad_pods.is_empty() && members > ready + 1,
             "a budget protects a running but broken pod",
@@ -66,9 +101,9 @@ pub fn excuse(history: &History, waits: &[Wait]) -> Option<&'static str> {
         ),
         (
             waits.iter().all(|wait| wait.1.ends_with("[cluster-healthy]") || wait.1.ends_with("[quorum]"))
-                && bad_pods.iter().any(|pod| is_beyond_repair(&pod.id().name)),
+                && bad_pods.iter().any(|pod| is_beyond_repair(pod)),
             "a broken member is to leave, but not first",
         ),
     ];
-    by_request(history, waits).or(broken.into_iter().find_map(|(holds, excuse)| holds.then_some(excuse)))
+    with_good_images(history, waits).or(broken.into_iter().find_map(|(holds, excuse)| holds.then_some(excuse)))
 }

@@ -50,7 +50,7 @@ pub(super) struct Disruptions {
     /// Since the plan was made, no pod could have been created.
     pub was_webhook_down: bool,
     pub do_all_images_work: bool,
-    /// The plan was made at rest, and nothing has come from outside since.
+    /// The plan was made at rest, with no departure under way, and nothing has come from outside since.
     pub is_undisturbed: bool,
 }
 

@@ -87,6 +87,12 @@ pub(super) struct Checker {
     has_outsider_scaled: bool,
     /// The garbage collector may take a claim some time after the run that let it.
     has_waived_owners: bool,
+    /// A destroy has warned that it forgets what is owed.
+    has_forgotten_debts: bool,
+    /// When each claim that an outsider has made appeared.
+    outside_claims: BTreeMap<Name, usize>,
+    /// Those of them that came after the observation on which we deleted an object. Nobody could have known of them.
+    unseen_claims: BTreeSet<Name>,
     plan: Option<Plan>,
     shown_at: usize,
     performed: Vec<Step>,
@@ -128,6 +134,9 @@ impl Checker {
             is_paused: false,
             has_outsider_scaled: false,
             has_waived_owners: false,
+            has_forgotten_debts: false,
+            outside_claims: BTreeMap::new(),
+            unseen_claims: BTreeSet::new(),
             plan: None,
             shown_at: 0,
             performed: Vec::new(),
@@ -181,14 +190,19 @@ impl Checker {
         self.violation.get_or_insert(Violation { promise, message, position: self.history.len() });
     }
 
+    /// Whether the application's record has a field of this name that is not an empty list.
+    fn is_on_record(&self, field: &str) -> bool {
+        let mut records = self.cluster.all().filter_map(|it| it.json()["data"]["record.json"].as_str());
+        records.any(|record| record.split(field).skip(1).any(|rest| !rest.starts_with("\":[]")))
+    }
+
     pub fn begin<'a>(&mut self, command: Command, manifests: impl Iterator<Item = &'a Object>, policy: Value) {
         self.manifests = match command {
             Command::Restart { .. } => self.cluster.sets.values().cloned().collect(),
             Command::Apply { .. } | Command::Destroy { .. } => manifests.cloned().collect(),
         };
-        let is_recreating = |record: &Object| record.json()["data"]["record.json"].to_string().contains("recreating");
         self.is_paused =
-            policy["paused"] == true && !limits::is_waived(&policy, "paused") && !self.cluster.all().any(is_recreating);
+            policy["paused"] == true && !limits::is_waived(&policy, "paused") && !self.is_on_record("recreating");
         self.restarts.clear();
         self.sets_that_delete.extend(self.manifests.iter().filter(|m| deletes_claims(m.json())).map(name_of));
         let discards = |set: &&Object| {
@@ -226,6 +240,8 @@ impl Checker {
             self.named_claims
                 .extend(step.deletes_claims.iter().map(|name| (step.target.namespace.clone(), name.clone())));
         }
+        self.has_forgotten_debts |=
+            matches!(self.command, Command::Destroy { .. }) && plan.warnings.iter().any(|it| it.code == "hook-owed");
         if let Some(secret) = outcome::leak(&self.manifests, &plan) {
             self.broken(8, format!("the plan shows a secret value of {secret}"));
         }
@@ -233,7 +249,7 @@ impl Checker {
         self.is_calm = !is_in_motion && self.cluster.members().all(|(name, _)| self.cluster.is_available(&name));
         self.was_whole = self.cluster.members().all(|(name, _)| !self.disruptions.databases.lacks(&name))
             && !outcome::has_half_departure(&plan);
-        self.disruptions.is_undisturbed = self.is_calm && self.was_whole;
+        self.disruptions.is_undisturbed = self.is_calm && self.was_whole && !self.is_on_record("departures");
         self.performed.clear();
         self.put_off.clear();
         (self.plan, self.shown_at) = (Some(plan), self.position);
@@ -354,7 +370,10 @@ impl Checker {
             let mut pods = self.cluster.pods.iter().filter(|(name, _)| self.cluster.is_member(name));
             pods.find(|(_, pod)| uids.contains(pod.uid())).map(|(name, _)| format!("{} was not restarted", name.1))
         };
-        let is_waived = |rule: &str| limits::is_waived(&self.disruptions.policy, rule);
+        let is_waived = |rule: &str| {
+            limits::is_waived(&self.disruptions.policy, rule)
+                || (self.has_forgotten_debts && ["handover", "drain"].contains(&rule))
+        };
         let gap = match &self.command {
             Command::Apply { prunes } => outcome::unpruned(&self.manifests, &self.cluster, again)
                 .filter(|_| *prunes)

@@ -123,11 +123,13 @@ pub(super) fn unpruned(manifests: &[Object], cluster: &Cluster, again: &Plan) ->
         let pins =
             ["helm.sh/resource-policy", "helm.sh/hook", "argocd.argoproj.io/sync-options", "argocd.argoproj.io/hook"];
         let is_pinned = pins.iter().any(|key| !metadata["annotations"][key].is_null());
+        let is_owner = |it: &Object| it.json()["metadata"]["ownerReferences"][0]["uid"] == live.uid();
+        let owns_a_tenant = cluster.all().any(|it| it.id().kind.ends_with("Tenant") && is_owner(it));
         let is_said_to_stay = again.warnings.iter().any(|it| it.code == "kept" && it.target == *live.id());
         !metadata["labels"]["stsplan.dev/app"].is_null()
             && ["StatefulSet", "ConfigMap"].contains(&&*live.id().kind)
             && !manifests.iter().any(|manifest| manifest.id() == live.id())
-            && !(is_pinned || (is_said_to_stay && cluster.all().any(has_odd_owner)))
+            && !(is_pinned || owns_a_tenant || (is_said_to_stay && cluster.all().any(has_odd_owner)))
     };
     cluster.all().find(is_dropped).map(|live| format!("{} was not pruned", live.id()))
 }

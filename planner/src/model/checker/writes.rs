@@ -15,7 +15,14 @@ impl Checker {
         if is_ours && self.is_paused && !object.id().name.starts_with("stsplan.") {
             self.broken(5, format!("{} was written, though the application is paused", object.id()));
         }
+        if let (Actor::Us { observed_at }, true) = (actor, is_deleted) {
+            let unseen = self.outside_claims.iter().filter(|(_, at)| **at > observed_at);
+            self.unseen_claims.extend(unseen.map(|(name, _)| name.clone()));
+        }
         match object.id().kind.as_str() {
+            "PersistentVolumeClaim" if before.is_none() && actor == Actor::Outsider => {
+                self.outside_claims.insert(name_of(object), self.position);
+            }
             "PersistentVolumeClaim" if is_deleted && actor != Actor::Outsider => self.judge_loss(object),
             "Database" => self.judge_rollback(change),
             "StatefulSet" => {
@@ -39,7 +46,7 @@ impl Checker {
             || self.sets_that_delete.iter().any(|set| set.0 == name.0 && stem.ends_with(&format!("-{}", set.1)));
         let has_hidden_owner =
             items(&claim.json()["metadata"]["ownerReferences"]).iter().any(|it| it["kind"] == "HiddenTenant");
-        if has_hidden_owner && self.has_waived_owners {
+        if (has_hidden_owner && self.has_waived_owners) || self.unseen_claims.contains(&name) {
             return;
         }
         if !is_asked_for {
