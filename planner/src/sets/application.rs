@@ -134,8 +134,9 @@ impl Set {
                 false => Some(Act::Call(Hook::Undrain, ordinal)),
             });
         let resumption = || {
-            let is_leaving =
-                |ordinal: u32| self.next_to_leave() == Some(ordinal) && !self.application.protocol.drain_hands_over;
+            let protocol = &self.application.protocol;
+            let leaves_handed_over = !(protocol.has(Hook::Drain) && protocol.drain_hands_over);
+            let is_leaving = |ordinal: u32| self.next_to_leave() == Some(ordinal) && leaves_handed_over;
             let mut present = owed.resumptions.range(self.now.members.clone()).filter(|_| self.cluster().is_some());
             present.find(|ordinal| !self.is_due_a_restart(**ordinal) && !is_leaving(**ordinal))
         };

@@ -116,11 +116,16 @@ impl Set {
             work.requests.splice(..0, ask);
             return Now::Send(work.disruptive());
         }
-        let would_come_back_old = self.old_revision.contains(&ordinal)
-            && ordinal < self.now.first_released()
-            && live.status()["currentRevision"] != live.status()["updateRevision"];
-        if would_come_back_old {
+        let would_come_back_old =
+            ordinal < self.now.first_released() && live.status()["currentRevision"] != live.status()["updateRevision"];
+        if would_come_back_old && self.old_revision.contains(&ordinal) {
             return Now::wait(Wait::PartitionInTheWay.on(member.pod.id()));
+        }
+        // It has the new template already, and is below a partition that was raised for an earlier change.
+        let may_lower = ordinal >= self.wanted.first_released() && self.old_revision.last() < Some(&ordinal);
+        if would_come_back_old && may_lower && self.is_partitioned() {
+            let strategy = Strategy::Rolling { partition: ordinal - self.now.members.start };
+            return self.apply("partition lowered for it", live, self.now.members.clone(), strategy);
         }
         Now::Send(eviction(member))
     }

@@ -36,7 +36,10 @@ pub(super) fn objection_to_leaving(
     let is_locked = items(&policy["sets"]).iter().any(|it| it["name"] == set.1 && it["lockScaleDown"] == true);
     let is_too_small = |quorum: &Value| {
         let votes = |set: &str| items(&quorum["sets"]).iter().any(|it| it == set);
-        let voters = manifests.iter().filter(|it| it.id().kind == "StatefulSet" && votes(&it.id().name));
+        // A dropped set stays while a claim has an owner that can't be read.
+        let stays = cluster.all().any(|it| it.id().kind == "HiddenTenant") && !is_waived(policy, "owners-known");
+        let kept = cluster.sets.values().filter(|set| stays && manifests.iter().all(|it| it.id() != set.id()));
+        let voters = manifests.iter().chain(kept).filter(|it| it.id().kind == "StatefulSet" && votes(&it.id().name));
         let size = |manifest: &Object| {
             let live = cluster.sets.get(&name_of(manifest)).filter(|_| manifest.json()["spec"]["replicas"].is_null());
             ordinals(live.unwrap_or(manifest).json()).count() as u64
