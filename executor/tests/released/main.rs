@@ -50,6 +50,9 @@ fn assert_kept(old: &Value, new: &Value, free: &[&str], path: &str) {
         (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
             old.iter().zip(new).for_each(|(old, new)| assert_kept(old, new, free, &format!("{path}[]")));
         }
+        (Value::Array(old), Value::Array(new)) if path.ends_with(".enum") => {
+            assert!(old.iter().all(|it| new.contains(it)), "{path} has lost a value");
+        }
         _ => assert_eq!(new, old, "{path}"),
     }
 }
@@ -57,8 +60,10 @@ fn assert_kept(old: &Value, new: &Value, free: &[&str], path: &str) {
 #[test]
 fn a_snapshot_gives_the_plan_that_it_gave() {
     for change in CHANGES {
-        let (observed, (manifests, placement)) = (halfway(change), manifests(change, "goal"));
-        let plan = plan(&Desired::new(&manifests, &placement, &observed).unwrap(), &observed);
+        let (mut observed, (manifests, placement)) = (halfway(change), manifests(change, "goal"));
+        let desired = Desired::new(&manifests, &placement, &observed).unwrap();
+        observed.unredact(&desired);
+        let plan = plan(&desired, &observed);
         assert_ne!(plan.steps, []);
         let prose = ["reason", "message", "preconditions", "until", "digest"];
         assert_kept(&read_json(change, "rest"), &json!(plan), &prose, change);

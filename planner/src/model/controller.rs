@@ -244,9 +244,6 @@ impl World {
         let mut defaulted = set.json().clone();
         let _ = self.admit(id, &mut defaulted, None);
         let Some(set) = self.store(defaulted) else { return };
-        for revision in Vec::from_iter(self.state.named(REVISION, &id.namespace, &id.name).map(|r| r.id().clone())) {
-            self.edit(&revision, |json| drop(json.remove(&["data", "spec", "template", "$patch"])));
-        }
         if let Some(name) = set.status()["updateRevision"].as_str().filter(|_| set.is_synced()) {
             self.add_revision(&set, name);
         }

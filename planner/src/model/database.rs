@@ -131,7 +131,8 @@ impl World {
                 match others.min_by_key(|peer| (!peer.is_staying, peer.is_outdated)) {
                     _ if database.leader.as_ref() != Some(name) => {}
                     Some(successor) => database.leader = Some(successor.address.name.clone()),
-                    None => database.leader = None,
+                    None if protocol.has(Hook::Resume) => database.leader = None,
+                    None => return Err("no other member can take over".into()),
                 }
             }
             (Hook::Resume, Some(member)) => member.in_maintenance = false,

@@ -30,7 +30,7 @@ pub use self::rehearsal::{Rehearsal, rehearse};
 pub use self::trial::{Outcome, Trial};
 use crate::json::Json;
 use crate::kinds::is_cluster_scoped;
-use crate::object::{CLAIM, CRD, Kind, Object, ObjectRef, POD, SET, STORAGE_CLASS, group_of};
+use crate::object::{CLAIM, CRD, Kind, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS, group_of};
 use crate::observed::{Kinds, Observed};
 use crate::request::Query;
 
@@ -114,6 +114,9 @@ impl World {
         };
         observed.objects.values().for_each(|object| drop(world.store(object.json().clone())));
         world.newly_owned.clear();
+        for revision in world.all(REVISION) {
+            world.edit(revision.id(), |json| drop(json.remove(&["data", "spec", "template", "$patch"])));
+        }
         world.all(SET).iter().for_each(|set| world.fill_in_around(set));
         let is_sick = |pod: &&Object| pod.condition("Ready").is_none() && !pod.is_terminating();
         world.sick = world.all(POD).iter().filter(is_sick).map(|pod| pod.uid().into()).collect();

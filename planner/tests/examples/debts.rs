@@ -136,7 +136,8 @@ fn a_resume_outlasts_its_set_and_a_destroy_warns_that_it_is_forgotten() {
 
 #[test]
 fn a_member_that_leaves_with_its_drain_waived_is_resumed_only_if_it_comes_back() {
-    let waived = |members| run_by("redpanda", members).with("StatefulApp", "/spec/waive", json!(["drain"]));
+    let kept = |members| run_by("redpanda", members).with("StatefulApp", "/spec/sets/0/claims/whenScaled", "Retain");
+    let waived = |members| kept(members).with("StatefulApp", "/spec/waive", json!(["drain"]));
     let mut cluster = running(&waived(4), "web-0");
     cluster.apply(&waived(3).objects());
     assert_eq!(cluster.each("Database", "/spec/members/web-3/inMaintenance"), [true]);

@@ -140,10 +140,7 @@ impl History {
         self.ending_by(stalls::excuse)
     }
 
-    fn ending_by(
-        &self,
-        excuse: fn(&Self, &[(&'static str, String)]) -> Option<&'static str>,
-    ) -> Result<&'static str, String> {
+    fn ending_by(&self, excuse: fn(&Self, &[stalls::Wait]) -> Option<&'static str>) -> Result<&'static str, String> {
         match &self.outcome {
             Outcome::Converged => Ok("converged"),
             Outcome::Refused => match self.trial.refusals().iter().find(|it| !refusals::is_deserved(self, it)) {

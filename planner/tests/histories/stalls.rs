@@ -8,7 +8,7 @@ use crate::history::History;
 use crate::refusals::{ordinals, template_sizes};
 
 /// Its code and its text.
-type Wait = (&'static str, String);
+pub type Wait = (&'static str, String);
 
 /// The stalls that need no bad image.
 pub fn with_good_images(history: &History, waits: &[Wait]) -> Option<&'static str> {

@@ -126,10 +126,11 @@ pub(super) fn unpruned(manifests: &[Object], cluster: &Cluster, again: &Plan) ->
         let is_owner = |it: &Object| it.json()["metadata"]["ownerReferences"][0]["uid"] == live.uid();
         let owns_a_tenant = cluster.all().any(|it| it.id().kind.ends_with("Tenant") && is_owner(it));
         let is_said_to_stay = again.warnings.iter().any(|it| it.code == "kept" && it.target == *live.id());
+        let may_stay = is_pinned || owns_a_tenant || (is_said_to_stay && cluster.all().any(has_odd_owner));
         !metadata["labels"]["stsplan.dev/app"].is_null()
             && ["StatefulSet", "ConfigMap"].contains(&&*live.id().kind)
             && !manifests.iter().any(|manifest| manifest.id() == live.id())
-            && !(is_pinned || owns_a_tenant || (is_said_to_stay && cluster.all().any(has_odd_owner)))
+            && !may_stay
     };
     cluster.all().find(is_dropped).map(|live| format!("{} was not pruned", live.id()))
 }
