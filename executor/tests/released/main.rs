@@ -93,6 +93,7 @@ async fn go_on(change: &str, file: &str, approve: impl FnOnce(&Plan) -> Approval
     session.apply(&approval, options).await.unwrap_or_else(|error| panic!("{change}, to {file}: {error}"));
     assert_eq!((session.plan().await.unwrap().steps, claims().len()), (vec![], 3), "{change}");
     assert_eq!(claims(), before, "{change}");
+    assert!(change != "recreate" || !steps.iter().any(|step| step.starts_with("bounce")), "{steps:?}");
     steps
 }
 

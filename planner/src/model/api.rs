@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::World;
-use crate::compare::{Change, Fields, predict};
+use crate::compare::{Change, Fields, Place, canonical, predict};
 use crate::json::{Json, overlay};
-use crate::object::{BUDGET, CLAIM, Object, ObjectRef, POD, SET, STORAGE_CLASS, content, selects};
+use crate::object::{BUDGET, CLAIM, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS, content, selects};
 use crate::request::{ApiError, FIELD_MANAGER, Request, Verb};
 use crate::volumes::Volume;
 
@@ -113,7 +113,9 @@ impl World {
             }
         }
         let Some(old) = old else {
-            if id.is(CLAIM) && new["spec"]["storageClassName"].is_null() {
+            if id.is(SET) {
+                self.default_template(id, new);
+            } else if id.is(CLAIM) && new["spec"]["storageClassName"].is_null() {
                 new.put(&["spec", "storageClassName"], self.default_class());
             }
             return Ok(());
@@ -136,6 +138,16 @@ impl World {
                 Err(ApiError::new(403, "the storageclass that provisions the pvc must support resize"))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// The model has no defaults for a pod template. But a revision from a real cluster shows what that would fill in.
+    fn default_template(&self, id: &ObjectRef, set: &mut Value) {
+        let plain = |template: &Value| canonical(template, Place::pod_template());
+        let revisions = self.state.named(REVISION, &id.namespace, &id.name);
+        let mut templates = revisions.map(|revision| &revision.json()["data"]["spec"]["template"]);
+        if let Some(template) = templates.find(|template| plain(template) == plain(&set["spec"]["template"])) {
+            set.put(&["spec", "template"], template.clone());
         }
     }
 

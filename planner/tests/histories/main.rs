@@ -69,7 +69,7 @@ fn the_promises_hold_in_every_history() {
         ("command:", 5),
         ("fault:", 19),
         ("hook:", 8),
-        ("refusal:", 9),
+        ("refusal:", 8),
         ("stop:", 1),
         ("wait:", 14),
         ("waiver:", rules().len()),
