@@ -116,7 +116,9 @@ impl World {
         match (call.hook, database.members.get_mut(name)) {
             _ if database.is_silent => return Err("it does not answer".into()),
             _ if database.do_hooks_fail => return Err("the hook fails".into()),
-            (Hook::Handover, _) if database.unreachable.contains(name) => return Err("it does not answer".into()),
+            (Hook::Handover | Hook::Drain, _) if database.unreachable.contains(name) => {
+                return Err("it does not answer".into());
+            }
             (Hook::Drain, Some(_)) if has_last_copy => return Err("no other member can take its data".into()),
             (Hook::Form, _) => {
                 let founders = call.probe.members.iter().filter(|peer| peer.is_staying);

@@ -150,6 +150,9 @@ impl Set {
             // Without a manifest there is no mending a broken pod, so what would wait for one is left on record.
             return self.owed_act().filter(|act| match act {
                 Act::Call(Hook::Resume, ordinal) => !self.is_stopped(*ordinal),
+                Act::Call(..) => {
+                    self.application.answer.iter().flat_map(|it| &it.probe.members).any(|it| it.pod.is_some())
+                }
                 Act::SeeOff(_) => self.members.range(self.now.members.clone()).all(|(_, it)| !it.health.is_sick()),
                 _ => true,
             });
@@ -188,7 +191,7 @@ impl Set {
     /// `act`, unless the member has to hand over first.
     pub(super) fn after_handover(&self, ordinal: u32, act: Act) -> Act {
         let Application { protocol, to_hand_over, .. } = &self.application;
-        let is_due = protocol.has(Hook::Handover) && to_hand_over.contains(&ordinal) && !self.is_lone();
+        let is_due = protocol.has(Hook::Handover) && to_hand_over.contains(&ordinal) && !self.has_no_peer();
         if is_due { Act::Call(Hook::Handover, ordinal) } else { act }
     }
 

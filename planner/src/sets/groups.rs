@@ -90,6 +90,11 @@ impl Set {
         self.size() == 1 && groups.peek().is_some() && groups.all(|is_single| is_single)
     }
 
+    /// The only member of its cluster, though it may be in a quorum with other sets.
+    pub(super) fn has_no_peer(&self) -> bool {
+        self.size() == 1 && self.application.answer.as_ref().is_some_and(|answer| answer.probe.members.len() == 1)
+    }
+
     /// The name of its cluster, if an adapter speaks for it.
     pub fn cluster(&self) -> Option<&str> {
         self.application.answer.as_ref().map(|answer| answer.probe.cluster.as_str())

@@ -85,7 +85,15 @@ impl Set {
             cx.refuse(Refuse::Expelled.at(&self.pod_id(*ordinal), ""));
         }
         let mut spent = BTreeSet::new();
-        for (index, claim) in self.claims.iter().enumerate().filter(|(_, claim)| self.is_wanted(claim)) {
+        // A new claim template has to reach even the members that are to leave.
+        let is_in_a_leavers_way = |claim: &Claim| {
+            claim.fate == Fate::Retired
+                && self.is_member(claim.ordinal)
+                && self.lacking_claims.contains(&claim.ordinal)
+                && self.wanted.has_template(&claim.template)
+        };
+        let is_needed = |claim: &Claim| self.is_wanted(claim) || is_in_a_leavers_way(claim);
+        for (index, claim) in self.claims.iter().enumerate().filter(|(_, claim)| is_needed(claim)) {
             let is_in_use = self.is_member(claim.ordinal) && !self.is_expelled(claim.ordinal);
             let goes_anyway = self.is_expelled(claim.ordinal) && self.now.deletes_claims_with_member;
             let is_retired = match claim.fate {

@@ -100,3 +100,11 @@ fn no_budget_takes_a_quorum_below_its_majority() {
                     Pod/bar-0: not ready: phase Running [quorum]";
     assert_eq!(cluster.stall(&changed.objects()), (expected.into(), vec![]));
 }
+
+#[test]
+fn the_only_member_of_a_cluster_does_not_hand_over_to_the_rest_of_its_quorum() {
+    let rules =
+        policy(json!({"sets": [{"name": "a", "adapter": "etcd"}], "quorums": [{"name": "q", "sets": ["a", "b"]}]}));
+    let mut cluster = Cluster::with(&[&set("a").with(REPLICAS, 1), &set("b"), &rules]);
+    assert_eq!(cluster.apply(&[&set("a").with(REPLICAS, 1).with(IMAGE, "app:2"), &set("b"), &rules]), ["a-0"]);
+}

@@ -60,16 +60,22 @@ pub fn is_deserved(history: &History, refusal: &Refusal) -> bool {
             holds(Waiver::ScaleDownLock) && case.loses_a_member() && policy.is_some_and(|it| it.is_locked)
         }
         "quorum-size" => holds(Waiver::QuorumSize) && case.loses_a_member() && case.leaves_too_few_voters(),
-        "claim-retired" => case.members().contains(&ordinal) && case.has_left(pod, target),
-        "member-expelled" => case.is_put_out(pod) && case.is_inside(ordinal),
+        "claim-retired" => {
+            (case.members().contains(&ordinal) || ordinals(&case.live).contains(&ordinal)) && case.has_left(pod, target)
+        }
+        "member-expelled" => is_put_out(history, pod) && case.is_inside(ordinal),
         "pod-not-admitted" => holds(Waiver::PodAdmitted) && case.image().starts_with("forbidden"),
         "forbidden" => holds(Waiver::OwnersKnown) && history.all("PersistentVolumeClaim").iter().any(has_hidden_owner),
         _ => false,
     }
 }
 
-fn has_hidden_owner(claim: &Object) -> bool {
+pub fn has_hidden_owner(claim: &Object) -> bool {
     claim.json()["metadata"]["ownerReferences"][0]["kind"] == "HiddenTenant"
+}
+
+pub fn is_put_out(history: &History, pod: &str) -> bool {
+    history.all("Database").iter().all(|database| database.json()["spec"]["members"][pod].is_null())
 }
 
 impl<'a> Case<'a> {
@@ -173,12 +179,8 @@ impl<'a> Case<'a> {
         let is_departing = items(&self.notes()["owed"]["departures"]).contains(&ordinal.into());
         let is_unchecked = matches!(policy.adapter, Some("joining" | "draining")) && !is_member;
         let is_in_the_way =
-            (is_marked || (is_departing && (!is_member || self.is_put_out(pod)))) && !policy.discards_claims;
+            (is_marked || (is_departing && (!is_member || is_put_out(self.history, pod)))) && !policy.discards_claims;
         is_unchecked || is_in_the_way || (is_marked && is_member)
-    }
-
-    fn is_put_out(&self, pod: &str) -> bool {
-        self.history.all("Database").iter().all(|database| database.json()["spec"]["members"][pod].is_null())
     }
 
     fn is_inside(&self, ordinal: u32) -> bool {

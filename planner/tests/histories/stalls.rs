@@ -5,7 +5,7 @@ use stsplan_planner::Object;
 use stsplan_planner::policy::Waiver;
 
 use crate::history::History;
-use crate::refusals::{ordinals, template_sizes};
+use crate::refusals::{has_hidden_owner, is_put_out, ordinals, template_sizes};
 
 /// Its code and its text.
 pub type Wait = (&'static str, String);
@@ -22,7 +22,16 @@ pub fn with_good_images(history: &History, waits: &[Wait]) -> Option<&'static st
     };
     let is_wedged =
         waits.iter().any(|wait| wait.0 == "claim-template-order") && history.all("Pod").iter().any(lacks_a_claim);
-    by_request(history, waits).or(is_wedged.then_some("a pod is out while a claim template is added"))
+    let is_buried = |set: &Value| {
+        let name = set["metadata"]["name"].as_str().unwrap();
+        let owed = history.record()["notes"][format!("StatefulSet/default/{name}")]["owed"].take();
+        let is_departing = |it: &u32| owed["departures"].as_array().is_some_and(|all| all.contains(&(*it).into()));
+        ordinals(set).rev().skip(1).filter(is_departing).any(|it| is_put_out(history, &format!("{name}-{it}")))
+    };
+    let lacks_majority = waits.iter().any(|wait| wait.0 == "no-majority") && history.sets().iter().any(is_buried);
+    by_request(history, waits)
+        .or(is_wedged.then_some("a pod is out while a claim template is added"))
+        .or(lacks_majority.then_some("someone has scaled up past a member that was drained for good"))
 }
 
 /// The members whose pods have a bad image, and those that can't be made as theirs is forbidden.
@@ -87,8 +96,12 @@ pub fn excuse(history: &History, waits: &[Wait]) -> Option<&'static str> {
     let live_image = |set: &Object| is_bad(image(&set.json()["spec"]["template"]["spec"]));
     let asks_for_a_bad_image =
         if history.is_an_apply() { app.sets.iter().any(|set| is_bad(set.image)) } else { sets.iter().any(live_image) };
+    let is_dropped = |pod: &String| app.sets.iter().all(|set| set.name != pod.rsplit_once('-').unwrap().0);
+    let is_any_owner_hidden = history.all("PersistentVolumeClaim").iter().any(has_hidden_owner);
     let broken = [
         (asks_for_a_bad_image, "the manifests' own image is bad"),
+        (!history.is_an_apply() && !bad_pods.is_empty(), "a restart does not mend a pod of a bad image"),
+        (is_any_owner_hidden && bad_pods.iter().any(is_dropped), "a broken set is dropped, and has to be kept"),
         (bad_pods.iter().any(|pod| is_protected(pod)), "a broken pod is below the partition"),
         (waits_for("partition-order"), "a broken pod is out of the partition's reach"),
         (

@@ -174,11 +174,11 @@ impl View<'_> {
     pub fn laggards(&self, cluster: &Cluster) -> Vec<Name> {
         let is_behind = |other: &Name| {
             let pod = cluster.pods.get(other).filter(|pod| ready_since(pod).is_some());
-            let lags = |state: &&Value| {
-                state["members"][&other.1]["isDrained"] == false
-                    && (!Self::is_synced(state, &other.1, pod) || Self::is_unreachable(state, &other.1))
-            };
-            pod.is_some() && self.states.iter().all(lags)
+            let always = |holds: &dyn Fn(&Value) -> bool| self.states.iter().all(|state| holds(state));
+            pod.is_some()
+                && always(&|state| state["members"][&other.1]["isDrained"] == false)
+                && (always(&|state| !Self::is_synced(state, &other.1, pod))
+                    || always(&|state| Self::is_unreachable(state, &other.1)))
         };
         self.peers(cluster).into_iter().filter(is_behind).collect()
     }
