@@ -29,7 +29,14 @@ pub fn with_good_images(history: &History, waits: &[Wait]) -> Option<&'static st
         ordinals(set).rev().skip(1).filter(is_departing).any(|it| is_put_out(history, &format!("{name}-{it}")))
     };
     let lacks_majority = waits.iter().any(|wait| wait.0 == "no-majority") && history.sets().iter().any(is_buried);
+    let is_for_a_dropped_pod = |wait: &Wait| {
+        let pod = wait.1.strip_prefix("Pod/").and_then(|rest| rest.split_once(':')?.0.rsplit_once('-'));
+        pod.is_some_and(|(name, _)| history.app.sets.iter().all(|set| set.name != name))
+    };
+    let is_held_by_a_kept_set =
+        history.all("PersistentVolumeClaim").iter().any(has_hidden_owner) && waits.iter().any(is_for_a_dropped_pod);
     by_request(history, waits)
+        .or(is_held_by_a_kept_set.then_some("a set that is not ready is dropped, and has to be kept"))
         .or(is_wedged.then_some("a pod is out while a claim template is added"))
         .or(lacks_majority.then_some("someone has scaled up past a member that was drained for good"))
 }
@@ -96,12 +103,9 @@ pub fn excuse(history: &History, waits: &[Wait]) -> Option<&'static str> {
     let live_image = |set: &Object| is_bad(image(&set.json()["spec"]["template"]["spec"]));
     let asks_for_a_bad_image =
         if history.is_an_apply() { app.sets.iter().any(|set| is_bad(set.image)) } else { sets.iter().any(live_image) };
-    let is_dropped = |pod: &String| app.sets.iter().all(|set| set.name != pod.rsplit_once('-').unwrap().0);
-    let is_any_owner_hidden = history.all("PersistentVolumeClaim").iter().any(has_hidden_owner);
     let broken = [
         (asks_for_a_bad_image, "the manifests' own image is bad"),
         (!history.is_an_apply() && !bad_pods.is_empty(), "a restart does not mend a pod of a bad image"),
-        (is_any_owner_hidden && bad_pods.iter().any(is_dropped), "a broken set is dropped, and has to be kept"),
         (bad_pods.iter().any(|pod| is_protected(pod)), "a broken pod is below the partition"),
         (waits_for("partition-order"), "a broken pod is out of the partition's reach"),
         (
