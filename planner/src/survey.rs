@@ -14,7 +14,7 @@ use crate::objects::hooks::{self, Timing};
 use crate::objects::{self, Pending, bootstrap, configuration, prune, readiness};
 use crate::order;
 use crate::plan::{Action, Step};
-use crate::policy::{StatefulApp, Waiver};
+use crate::policy::StatefulApp;
 use crate::render::diff;
 use crate::schedule::{Part, Phase, Schedule, Stage};
 use crate::sets::{self, Goal, Rule, Set};
@@ -150,7 +150,7 @@ fn note_policy(schedule: &mut Schedule, cx: &mut Context<'_>) {
     }
     desired.policy.waive.iter().for_each(|rule| cx.warn(Warn::Waived(*rule).about(&id)));
     desired.skipped_folders.iter().for_each(|folder| cx.warn(Warn::FolderSkipped(folder).about(&id)));
-    schedule.pause = (desired.policy.paused && !desired.policy.waives(Waiver::Paused)).then(|| Wait::Paused.on(&id));
+    schedule.pause = desired.policy.is_paused().then(|| Wait::Paused.on(&id));
 }
 
 /// Members that have no manifest: dropped ones, or all of them for a restart or a destroy.
@@ -221,7 +221,7 @@ fn survey_member(
 pub(crate) fn recovery(refused: &BTreeSet<ObjectRef>, cx: &mut Context<'_>) -> Schedule {
     let mut schedule = Schedule::default();
     let replaced = cx.previous.as_ref().map(|previous| previous.id().clone());
-    let has_debts = cx.record.notes.values().any(|notes| !notes.owed.is_empty());
+    let has_debts = !cx.desired.policy.is_paused() && cx.record.notes.values().any(|notes| !notes.owed.is_empty());
     let members = cx.record.inventory.iter().filter(|id| has_debts && id.is(SET) && cx.observed.get(id).is_some());
     let mut sets = Vec::new();
     for id in BTreeSet::from_iter(members.cloned().chain(replaced)) {

@@ -105,6 +105,10 @@ impl Policy {
         json
     }
 
+    pub(crate) fn is_paused(&self) -> bool {
+        self.paused && !self.waives(Waiver::Paused)
+    }
+
     pub fn waives(&self, rule: Waiver) -> bool {
         self.waive.contains(&rule) || Bug::Ignores(rule).is_planted()
     }

@@ -174,7 +174,7 @@ impl Set {
             Rule::Shrink => self.scale_down(),
             // A set that waits for a new claim template can be scaled only once its pods have that.
             Rule::Roll => (unsynced.or_else(|| self.mend()))
-                .or_else(|| self.scale_down().filter(|_| !self.shrinks_last()))
+                .or_else(|| self.scale_down().filter(|act| !self.shrinks_last() || self.is_stuck_leaver(*act)))
                 .or_else(|| self.bounce())
                 .or_else(|| self.restore()),
             Rule::Await => {
@@ -184,6 +184,11 @@ impl Set {
             Rule::Remove => return self.removal_acts(),
         };
         next.into_iter().collect()
+    }
+
+    /// A pod that has left, which the controller does not get to until the roll has ended. It would hold up that roll.
+    fn is_stuck_leaver(&self, act: Act) -> bool {
+        matches!(act, Act::SeeOff(_)) && self.is_wedged()
     }
 
     /// `None` for an act that only waits.

@@ -110,6 +110,11 @@ impl Set {
 
     /// Judges the claims that new members find in place, and that are not retired.
     pub(super) fn check_returns(&self, cx: &mut Context<'_>) {
+        // With `Retire`, the claim's own annotation says which were drained, and a person can take that back.
+        let is_noting_drains = self.application.protocol.has(Hook::Drain) && !self.policy.retires_claims();
+        if is_noting_drains && matches!(self.goal, Goal::Remove) {
+            cx.record.notes_on(&self.id).undrained.retain(|it| !self.now.members.contains(it));
+        }
         let (Goal::Match(_), Some(answer)) = (&self.goal, &self.application.answer) else { return };
         let is_reused =
             |claim: &&Claim| claim.fate == Fate::Kept && self.is_wanted(claim) && !self.is_member(claim.ordinal);
@@ -131,8 +136,7 @@ impl Set {
                 if !undrained.is_empty() || self.write.is_some() || self.now.members != self.wanted.members {
                     undrained.extend(self.now.members.clone().chain(self.wanted.members.clone()));
                 }
-                // With `Retire`, the claim's own annotation says which were drained, and a person can take that back.
-                if self.application.protocol.has(Hook::Drain) && !self.policy.retires_claims() {
+                if is_noting_drains {
                     undrained.retain(|it| self.wanted.members.contains(it) || !self.now.members.contains(it));
                 }
                 cx.record.notes_on(&self.id).undrained = undrained;

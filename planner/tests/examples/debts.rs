@@ -144,3 +144,16 @@ fn a_member_that_leaves_with_its_drain_waived_is_resumed_only_if_it_comes_back()
     cluster.apply(&waived(4).objects());
     assert_eq!(cluster.each("Database", "/spec/members/web-3/inMaintenance"), [false]);
 }
+
+#[test]
+fn a_member_that_was_drained_as_its_set_was_dropped_does_not_come_back_unchecked() {
+    let calls = ["drained", "drain", "joined", "join"].map(|name| (name, json!({"exec": {"command": [name]}})));
+    let own =
+        |name| json!({"name": name, "adapter": "custom", "cluster": "c", "custom": Value::from_iter(calls.clone())});
+    let both = Example(vec![set("a"), set("b"), policy(json!({"sets": [own("a"), own("b")]}))]);
+    let mut cluster = running(&both, "a-0");
+    cluster.apply(&both.with("StatefulSet/b", IMAGE, "app:2").objects());
+    run_until(&mut cluster, &Example(vec![set("a"), policy(json!({"sets": [own("a")]}))]), "hook Pod/b-1 (drain)");
+    let refusals = cluster.plan(&both.objects()).refusals;
+    assert_eq!(Vec::from_iter(refusals.iter().map(|it| (it.code, &*it.target.name))), [("claim-retired", "data-b-2")]);
+}

@@ -35,7 +35,14 @@ pub fn with_good_images(history: &History, waits: &[Wait]) -> Option<&'static st
     };
     let is_held_by_a_kept_set =
         history.all("PersistentVolumeClaim").iter().any(has_hidden_owner) && waits.iter().any(is_for_a_dropped_pod);
+    let is_on_a_retired_claim = |claim: &Object| {
+        let pod = claim.id().name.split_once('-').unwrap_or_default().1;
+        !claim.json()["metadata"]["annotations"]["stsplan.dev/retired"].is_null()
+            && waits.iter().any(|wait| wait.0 == "member-not-ready" && wait.1.starts_with(&format!("Pod/{pod}:")))
+    };
+    let is_revived = !history.is_an_apply() && history.all("PersistentVolumeClaim").iter().any(is_on_a_retired_claim);
     by_request(history, waits)
+        .or(is_revived.then_some("someone has scaled up onto a retired claim"))
         .or(is_held_by_a_kept_set.then_some("a set that is not ready is dropped, and has to be kept"))
         .or(is_wedged.then_some("a pod is out while a claim template is added"))
         .or(lacks_majority.then_some("someone has scaled up past a member that was drained for good"))
