@@ -17,54 +17,36 @@
 //! # Ok::<(), stsplan_planner::InputError>(())
 //! ```
 
-mod app;
-mod approval;
-mod compare;
-mod context;
-mod decide;
-mod desired;
-mod digest;
-mod facts;
-mod json;
-mod kinds;
-mod manifest;
+// The layers, from the lowest up, are k8s, policy, input, state, plan, rules, engine, report and model.
+mod engine;
+mod input;
+mod k8s;
 pub mod model;
-mod needs;
-mod notice;
-mod object;
-mod objects;
-mod observed;
-mod order;
 mod plan;
 mod planted;
 pub mod policy;
-mod quantity;
-mod record;
-mod render;
-mod request;
-mod schedule;
-mod secrets;
-mod sets;
-mod snapshot;
-mod status;
-mod subject;
-mod survey;
-mod volumes;
-mod work;
+mod report;
+mod rules;
+mod state;
 
-pub use app::App;
-pub use approval::{Approval, SavedPlanError};
-pub use decide::plan;
-pub use desired::{Desired, Placement};
-pub use facts::{Address, Facts, Hook, HookCall, MemberFacts, Peer, Probe};
-pub use manifest::{InputError, Manifests};
-pub use notice::{Notice, Refusal};
-pub use object::{Object, ObjectRef};
-pub use observed::Observed;
-pub use plan::{Action, Plan, Step};
-pub use request::{ApiError, Query, Request, Verb};
-pub use status::{ClaimStatus, PodStatus, SetStatus, Status};
-pub use work::Operation;
+pub use engine::decide::plan;
+pub use input::desired::Desired;
+pub use input::manifests::Manifests;
+pub use input::placement::Placement;
+pub use k8s::address::Address;
+pub use k8s::error::InputError;
+pub use k8s::object::{Object, ObjectRef};
+pub use k8s::request::{ApiError, Query, Request, Verb};
+pub use plan::Plan;
+pub use plan::approval::{Approval, SavedPlanError};
+pub use plan::notice::{Notice, Refusal};
+pub use plan::step::{Action, Step};
+pub use policy::app::App;
+pub use policy::hook::Hook;
+pub use report::status::{ClaimStatus, PodStatus, SetStatus, Status};
+pub use rules::work::Operation;
+pub use state::facts::{Facts, HookCall, MemberFacts, Peer, Probe};
+pub use state::observed::Observed;
 
 #[cfg(feature = "planted-faults")]
 #[doc(hidden)]
@@ -73,12 +55,13 @@ pub use planted::Bug;
 // What is hidden, here and elsewhere, is for the `stsplan` crate of the same version. It may change in any release.
 #[doc(hidden)]
 pub use {
-    app::APP_LABEL,
-    decide::{Next, Pass, next},
-    manifest::MAX_INPUT_BYTES,
-    observed::{DryRun, Kinds},
-    render::printable,
-    request::FIELD_MANAGER,
-    secrets::Scrubber,
-    snapshot::MAX_STATE_BYTES,
+    engine::decide::{Next, Pass, next},
+    input::manifests::MAX_INPUT_BYTES,
+    k8s::request::FIELD_MANAGER,
+    k8s::store::Kinds,
+    policy::app::APP_LABEL,
+    report::printable,
+    state::observed::DryRun,
+    state::scrubber::Scrubber,
+    state::snapshot::MAX_STATE_BYTES,
 };

@@ -2,13 +2,11 @@
 //!
 //! Without the feature `planted-faults`, which only this crate's own tests turn on, none of them is compiled in.
 
-use crate::policy::Waiver;
-
 /// A way in which the planner could be wrong.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Bug {
-    /// The rule is taken to be waived.
-    Ignores(Waiver),
+    /// The rule of this name is taken to be waived.
+    Ignores(&'static str),
     /// A dropped set shrinks under `whenScaled: Delete`.
     ShrinksUnderDelete,
     /// An object is pruned though it owns a claim.

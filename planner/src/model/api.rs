@@ -3,11 +3,14 @@
 use serde_json::{Value, json};
 
 use super::World;
-use crate::compare::{Change, Fields, Place, canonical, predict};
-use crate::json::{Json, overlay};
-use crate::object::{BUDGET, CLAIM, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS, content, selects};
-use crate::request::{ApiError, FIELD_MANAGER, Request, Verb};
-use crate::volumes::Volume;
+use crate::k8s::apply::defaults::{Place, canonical};
+use crate::k8s::apply::fields::Fields;
+use crate::k8s::apply::immutable;
+use crate::k8s::apply::merge::predict;
+use crate::k8s::json::{Json, overlay};
+use crate::k8s::object::{BUDGET, CLAIM, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS, content, selects};
+use crate::k8s::request::{ApiError, FIELD_MANAGER, Request, Verb};
+use crate::k8s::volume::Volume;
 
 impl World {
     /// Handles one write, and returns the reply.
@@ -120,7 +123,7 @@ impl World {
             }
             return Ok(());
         };
-        if let Some(field) = Change::immutable_fields(id, old.json(), new).first() {
+        if let Some(field) = immutable::changed(id, old.json(), new).first() {
             return Err(invalid(field, "field is immutable"));
         }
         if !id.is(CLAIM) {
@@ -144,7 +147,7 @@ impl World {
     /// The model has no defaults for a pod template. But a revision from a real cluster shows what that would fill in.
     fn default_template(&self, id: &ObjectRef, set: &mut Value) {
         let plain = |template: &Value| canonical(template, Place::pod_template());
-        let revisions = self.state.named(REVISION, &id.namespace, &id.name);
+        let revisions = self.state.objects.named(REVISION, &id.namespace, &id.name);
         let mut templates = revisions.map(|revision| &revision.json()["data"]["spec"]["template"]);
         if let Some(template) = templates.find(|template| plain(template) == plain(&set["spec"]["template"])) {
             set.put(&["spec", "template"], template.clone());
@@ -154,7 +157,8 @@ impl World {
     fn check_budgets(&self, pod: &Object) -> Result<(), ApiError> {
         let namespace = &pod.id().namespace;
         let covers = |budget: &Object, pod: &Object| selects(&budget.spec()["selector"], &pod.metadata()["labels"]);
-        let budgets = Vec::from_iter(self.state.named(BUDGET, namespace, "").filter(|budget| covers(budget, pod)));
+        let budgets =
+            Vec::from_iter(self.state.objects.named(BUDGET, namespace, "").filter(|budget| covers(budget, pod)));
         let budget = match budgets[..] {
             _ if pod.is_terminating() || pod.status()["phase"] != "Running" => return Ok(()),
             [] => return Ok(()),
@@ -162,8 +166,9 @@ impl World {
             _ => return Err(ApiError::new(500, "This pod has more than one PodDisruptionBudget")),
         };
         let is_healthy = |pod: &Object| pod.condition("Ready").is_some() && !pod.is_terminating();
-        let pods = Vec::from_iter(self.state.named(POD, namespace, "").filter(|pod| covers(budget, pod)));
-        let owners = self.state.named(SET, namespace, "").filter(|set| pods.iter().any(|pod| pod.is_owned_by(set)));
+        let pods = Vec::from_iter(self.state.objects.named(POD, namespace, "").filter(|pod| covers(budget, pod)));
+        let owners =
+            self.state.objects.named(SET, namespace, "").filter(|set| pods.iter().any(|pod| pod.is_owned_by(set)));
         let expected: i64 = owners.map(|set| set.spec()["replicas"].int()).sum();
         let amount =
             |value: &Value| match value.text().strip_suffix('%').and_then(|percent| percent.parse::<i32>().ok()) {

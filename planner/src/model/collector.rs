@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::World;
-use crate::json::Json;
-use crate::object::{CLAIM, Object, ObjectRef, POD};
+use crate::k8s::json::Json;
+use crate::k8s::object::{CLAIM, Object, ObjectRef, POD};
 
 impl World {
     pub(super) fn collect(&mut self, id: &ObjectRef) -> bool {
@@ -33,7 +33,8 @@ impl World {
         // A dependent that the collector has not seen keeps its reference, and is garbage once the owner is gone.
         let is_known_dependent = |other: &&Object| other.is_owned_by(&object) && !self.newly_owned.contains(other.id());
         let orphans = object.metadata()["finalizers"].items().contains(&"orphan".into());
-        match self.state.objects.values().find(is_known_dependent).filter(|_| orphans).cloned() {
+        let dependent = if orphans { self.state.objects.iter().find(is_known_dependent).cloned() } else { None };
+        match dependent {
             Some(dependent) => {
                 let others =
                     Vec::from_iter(dependent.owners().iter().filter(|owner| owner["uid"] != object.uid()).cloned());

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::World;
-use crate::json::{Json, digest};
-use crate::needs::POD_NAME_LABEL;
-use crate::object::{CLAIM, Object, ObjectRef, POD, REVISION, selects};
+use crate::k8s::json::{Json, digest};
+use crate::k8s::object::{CLAIM, Object, ObjectRef, POD, REVISION, selects};
+use crate::k8s::statefulset::POD_NAME_LABEL;
 
 const REVISION_LABEL: &str = "controller-revision-hash";
 
@@ -51,6 +51,7 @@ impl World {
         let mut pods = BTreeMap::new();
         for (ordinal, pod) in self
             .state
+            .objects
             .numbered(POD, &id.namespace, &id.name)
             .into_iter()
             .map(|(n, pod)| (n, pod.clone()))
@@ -222,7 +223,7 @@ impl World {
         let is_its =
             |revision: &&Object| revision.id().name.rsplit_once('-').is_some_and(|(stem, _)| stem == set.id().name);
         let has_template = |revision: &&Object| revision.json()["data"]["spec"]["template"] == set.spec()["template"];
-        let mut revisions = self.state.named(REVISION, &set.id().namespace, &set.id().name);
+        let mut revisions = self.state.objects.named(REVISION, &set.id().namespace, &set.id().name);
         let latest = set.status()["updateRevision"]
             .as_str()
             .and_then(|name| self.get(&ObjectRef::of(REVISION, &set.id().namespace, name)));
@@ -247,7 +248,7 @@ impl World {
         if let Some(name) = set.status()["updateRevision"].as_str().filter(|_| set.is_synced()) {
             self.add_revision(&set, name);
         }
-        let pods = self.state.numbered(POD, &id.namespace, &id.name).into_iter().map(|(_, pod)| pod.clone());
+        let pods = self.state.objects.numbered(POD, &id.namespace, &id.name).into_iter().map(|(_, pod)| pod.clone());
         for pod in Vec::from_iter(pods.filter(|pod| pod.spec()["volumes"].is_null())) {
             self.edit(pod.id(), |json| json.put(&["spec"], pod_spec(&set, &pod.id().name)));
         }

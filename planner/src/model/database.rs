@@ -7,14 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::World;
 use super::controller::claim_names;
 use super::data::Data;
+use super::faults::Fault;
 use super::kubelet::claims_of;
-use super::{Fault, World};
-use crate::facts::{Facts, Hook, HookCall, MemberFacts, Peer, Probe};
-use crate::json::Json;
-use crate::object::{CLAIM, JOB, Kind, Object, ObjectRef, POD, SET};
-use crate::policy::{AdapterName, WhenScaled};
+use crate::k8s::json::Json;
+use crate::k8s::object::{CLAIM, JOB, Kind, Object, ObjectRef, POD, SET};
+use crate::policy::hook::Hook;
+use crate::policy::sets::{AdapterName, WhenScaled};
+use crate::state::facts::{Facts, HookCall, MemberFacts, Peer, Probe};
 
 pub(super) const DATABASE: Kind = ("model.stsplan.dev/v1", "Database");
 
@@ -167,7 +169,7 @@ impl World {
     pub(super) fn run_database(&mut self, object: &Object) -> bool {
         let (id, mut database) = (object.id(), read(object));
         let mut pods = database.sets.iter().flat_map(|(set, traits)| {
-            self.state.numbered(POD, &id.namespace, set).into_iter().map(move |(_, pod)| (pod, traits))
+            self.state.objects.numbered(POD, &id.namespace, set).into_iter().map(move |(_, pod)| (pod, traits))
         });
         let is_due = |(pod, traits): &(&Object, &Traits)| {
             let may_join = database.members.contains_key(&pod.id().name) || !traits.hooks.contains(&Hook::Join);
@@ -278,7 +280,8 @@ impl World {
     /// A cluster that needs forming has been if the real one was, or a Job has run.
     fn founded(&self, id: &ObjectRef, probe: &Probe) -> Database {
         let real = self.state.facts.get(&probe.cluster).and_then(|facts| facts.as_ref().ok());
-        let has_had_job = self.state.named(JOB, &id.namespace, "").any(|job| job.condition("Complete").is_some());
+        let has_had_job =
+            self.state.objects.named(JOB, &id.namespace, "").any(|job| job.condition("Complete").is_some());
         let forms_itself = probe.members.iter().all(|peer| !peer.policy.protocol().has(Hook::Form));
         let is_formed = real.map_or(forms_itself || has_had_job, |facts| !facts.is_unformed);
         let said =

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use super::World;
 use super::controller::reference;
 use super::database::DATABASE;
-use crate::json::Json;
-use crate::object::{CLAIM, CONFIG_MAP, Object, ObjectRef, POD, SET};
-use crate::record::{RECORD_KEY, RECORD_LABEL};
-use crate::request::{Request, Verb};
+use crate::k8s::json::Json;
+use crate::k8s::object::{CLAIM, CONFIG_MAP, Object, ObjectRef, POD, SET};
+use crate::k8s::request::{Request, Verb};
+use crate::state::record::{RECORD_KEY, RECORD_LABEL};
 
 /// Something that happens just before one of the executor's writes. A number picks a pod, a set or an age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,7 +114,7 @@ impl World {
         let mut candidates = self.all(kind);
         candidates.retain(|object| !object.is_terminating() && object.label(RECORD_LABEL).is_none());
         // To delete an owner would lose data by no doing of ours.
-        candidates.retain(|object| kind != CONFIG_MAP || !self.state.objects.values().any(|it| it.is_owned_by(object)));
+        candidates.retain(|object| kind != CONFIG_MAP || !self.state.objects.iter().any(|it| it.is_owned_by(object)));
         let victim = candidates.get(usize::from(number) % candidates.len().max(1))?.clone();
         let mut patch =
             |patch: Value| self.send_as("outsider", &Request::new(Verb::Patch, victim.id().clone(), patch)).ok();

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::World;
 use super::database::DATABASE;
-use crate::json::Json;
-use crate::object::{CLAIM, Object, ObjectRef};
+use crate::k8s::json::Json;
+use crate::k8s::object::{CLAIM, Object, ObjectRef};
 
 impl World {
     pub(super) fn run_pod(&mut self, pod: &Object) -> bool {

@@ -28,11 +28,12 @@ pub use self::faults::Fault;
 pub use self::rehearsal::{Rehearsal, rehearse};
 #[doc(hidden)]
 pub use self::trial::{Outcome, Trial};
-use crate::json::Json;
-use crate::kinds::is_cluster_scoped;
-use crate::object::{CLAIM, CRD, Kind, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS, group_of};
-use crate::observed::{Kinds, Observed};
-use crate::request::Query;
+use crate::k8s::json::Json;
+use crate::k8s::kinds::is_cluster_scoped;
+use crate::k8s::object::{CLAIM, CRD, Kind, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS, group_of};
+use crate::k8s::request::Query;
+use crate::k8s::store::Kinds;
+use crate::state::observed::Observed;
 
 /// One change to one object.
 #[derive(Clone, Debug)]
@@ -112,7 +113,7 @@ impl World {
             is_webhook_down: false,
             do_all_images_work: false,
         };
-        observed.objects.values().for_each(|object| drop(world.store(object.json().clone())));
+        observed.objects.iter().for_each(|object| drop(world.store(object.json().clone())));
         world.newly_owned.clear();
         for revision in world.all(REVISION) {
             world.edit(revision.id(), |json| drop(json.remove(&["data", "spec", "template", "$patch"])));
@@ -127,7 +128,7 @@ impl World {
     pub fn list(&self, query: &Query) -> Vec<Object> {
         let name = query.name.as_deref().unwrap_or_default();
         let first = ObjectRef::new(&query.api_version, &query.kind, &query.namespace, name);
-        let rest = self.state.objects.range(first..).map(|(_, object)| object);
+        let rest = self.state.objects.starting_at(first);
         let is_near =
             |id: &ObjectRef| id.kind == query.kind && (query.namespace.is_empty() || id.namespace == query.namespace);
         let of_kind = rest.take_while(|object| is_near(object.id()));
@@ -152,8 +153,12 @@ impl World {
             _ => "",
         };
         let built_in = built_in.split_whitespace().map(|kind| (kind.into(), !is_cluster_scoped(api_version, kind)));
-        let custom =
-            self.state.named(CRD, "", "").map(Object::spec).filter(|spec| spec["group"] == group_of(api_version));
+        let custom = self
+            .state
+            .objects
+            .named(CRD, "", "")
+            .map(Object::spec)
+            .filter(|spec| spec["group"] == group_of(api_version));
         built_in.chain(custom.map(|spec| (spec["names"]["kind"].text().into(), spec["scope"] != "Cluster"))).collect()
     }
 
@@ -189,7 +194,7 @@ impl World {
     /// Lets one controller make one write. `choice` picks among those that have one to make. False if none has.
     #[doc(hidden)]
     pub fn step(&mut self, choice: u64) -> bool {
-        let actors = Vec::from_iter(self.state.objects.values().chain(self.departed_sets()).cloned());
+        let actors = Vec::from_iter(self.state.objects.iter().chain(self.departed_sets()).cloned());
         let start = (choice % actors.len().max(1) as u64) as usize;
         let coin = choice >> 32 & 1 == 1;
         actors[start..].iter().chain(&actors[..start]).any(|object| {
@@ -216,9 +221,8 @@ impl World {
         std::mem::take(&mut self.changes)
     }
 
-    fn all(&self, (api_version, kind): Kind) -> Vec<Object> {
-        let rest = self.state.objects.range(ObjectRef::new(api_version, kind, "", "")..);
-        rest.take_while(|(id, _)| id.kind == kind).map(|(_, object)| object.clone()).collect()
+    fn all(&self, kind: Kind) -> Vec<Object> {
+        self.state.objects.all(kind).cloned().collect()
     }
 
     fn timestamp(&self) -> String {
@@ -233,7 +237,7 @@ impl World {
             json.put(&["metadata", "creationTimestamp"], self.timestamp());
         }
         let after = Object::new(json)?;
-        let before = self.state.objects.insert(after.id().clone(), after.clone());
+        let before = self.state.objects.insert(after.clone());
         if after.owners().iter().any(|owner| before.as_ref().is_none_or(|old| !old.owners().contains(owner))) {
             self.newly_owned.insert(after.id().clone());
         }

@@ -3,14 +3,18 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::{Fault, Outcome, Trial, Violation, World};
-use crate::decide::plan;
-use crate::desired::Desired;
-use crate::object::{CLAIM, POD};
-use crate::observed::Observed;
-use crate::plan::{Action, Plan};
-use crate::render::printable;
-use crate::volumes::Volume;
+use super::World;
+use super::checker::Violation;
+use super::faults::Fault;
+use super::trial::{Outcome, Trial};
+use crate::engine::decide::plan;
+use crate::input::desired::Desired;
+use crate::k8s::object::{CLAIM, POD};
+use crate::k8s::volume::Volume;
+use crate::plan::Plan;
+use crate::plan::step::Action;
+use crate::report::printable;
+use crate::state::observed::Observed;
 
 /// The product of histories and writes that a rehearsal stays under, by trying only every so many points.
 const MOST_WRITES: usize = 60_000;

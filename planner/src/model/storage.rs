@@ -4,16 +4,16 @@ use serde_json::json;
 
 use super::World;
 use super::kubelet::claims_of;
-use crate::json::Json;
-use crate::object::{Object, POD, STORAGE_CLASS};
-use crate::quantity::Quantity;
-use crate::volumes::SIZE;
+use crate::k8s::json::Json;
+use crate::k8s::object::{Object, POD, STORAGE_CLASS};
+use crate::k8s::quantity::Quantity;
+use crate::k8s::volume::SIZE;
 
 impl World {
     pub(super) fn default_class(&self) -> Option<String> {
         let is_default =
             |class: &&Object| class.annotation("storageclass.kubernetes.io/is-default-class") == Some("true");
-        self.state.named(STORAGE_CLASS, "", "").find(is_default).map(|class| class.id().name.clone())
+        self.state.objects.named(STORAGE_CLASS, "", "").find(is_default).map(|class| class.id().name.clone())
     }
 
     pub(super) fn run_claim(&mut self, claim: &Object) -> bool {
@@ -22,7 +22,12 @@ impl World {
         if !claim.is_terminating() && (capacity == size || Quantity::from_json(capacity) >= Quantity::from_json(size)) {
             return false;
         }
-        let user = self.state.named(POD, &id.namespace, "").find(|pod| claims_of(pod).any(|used| used == *id)).cloned();
+        let user = self
+            .state
+            .objects
+            .named(POD, &id.namespace, "")
+            .find(|pod| claims_of(pod).any(|used| used == *id))
+            .cloned();
         let user_uid = user.as_ref().map_or("", Object::uid);
         let grown = json!({"phase": "Bound", "capacity": {"storage": size}});
         let awaiting = |name: &str| {

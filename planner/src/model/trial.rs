@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::World;
 use super::checker::{Actor, Checker, Command, Violation};
-use super::faults::HIDDEN_KIND;
-use super::{Fault, World};
-use crate::approval::Approval;
-use crate::decide::{Next, Pass, next, plan};
-use crate::desired::{Aim, Desired, Losses};
-use crate::facts::HookCall;
-use crate::notice::{Notice, Refusal};
-use crate::observed::Observed;
+use super::faults::{Fault, HIDDEN_KIND};
+use crate::engine::decide::{Next, Pass, next, plan};
+use crate::input::desired::{Aim, Desired, Losses};
+use crate::k8s::request::{ApiError, Request};
 use crate::plan::Plan;
-use crate::request::{ApiError, Request};
+use crate::plan::approval::Approval;
+use crate::plan::notice::{Notice, Refusal};
+use crate::state::facts::HookCall;
+use crate::state::observed::Observed;
 
 /// How an apply ended.
 #[derive(Clone, Debug, PartialEq)]
@@ -76,7 +76,7 @@ impl Trial {
     /// The same seed gives the same history.
     pub fn new(mut world: World, seed: u64) -> Self {
         world.take_changes();
-        let checker = Checker::new(world.state.objects.values(), world.state.now);
+        let checker = Checker::new(world.state.objects.iter(), world.state.now);
         Self {
             world,
             checker,

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::field::{self, Field};
-use super::objects::{Fill, Name};
-use super::{AdapterName, Call, Connection, Custom, ObjectPolicy, Policy, Recipient, Role, SetPolicy};
-use crate::facts::{Hook, PLACEHOLDERS};
-use crate::json::Json;
-use crate::kinds::{Tier, is_built_in, pod_spec_path, tier};
-use crate::manifest::Flaw;
-use crate::object::{JOB, Object, ObjectRef, SECRET, SET};
-use crate::objects::hooks::Timing;
-use crate::order;
+use super::connection::Connection;
+use super::custom::{Call, Custom, Recipient};
+use super::field::Field;
+use super::hook::Hook;
+use super::objects::{Fill, Name, ObjectPolicy};
+use super::sets::{AdapterName, Role, SetPolicy};
+use super::timing::Timing;
+use super::{Policy, field, order};
+use crate::k8s::address::PLACEHOLDERS;
+use crate::k8s::error::Flaw;
+use crate::k8s::json::Json;
+use crate::k8s::kinds::{Tier, is_built_in, pod_spec_path, tier};
+use crate::k8s::object::{JOB, Object, ObjectRef, SECRET, SET};
 
 type Checked = Result<(), Flaw>;
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::cost::{self, Meter};
-use crate::facts::Address;
+use crate::k8s::address::{Address, PLACEHOLDERS};
 
 /// A CEL expression over `status` (the HTTP status or the exit code), `text` (the body or the standard output), `body`
 /// (that, read as JSON) and `member` (`name`, `ordinal`, `host` and `ip`).
@@ -35,7 +35,7 @@ const DEEPEST: u16 = 32;
 const STACK: usize = 32 << 20;
 
 const VARIABLES: [&str; 4] = ["status", "text", "body", "member"];
-const MEMBER_FIELDS: [&str; 4] = crate::facts::PLACEHOLDERS;
+const MEMBER_FIELDS: [&str; 4] = PLACEHOLDERS;
 /// Names that CEL itself defines.
 const TYPES: [&str; 12] =
     ["bool", "bytes", "double", "google", "int", "list", "map", "null_type", "optional", "string", "type", "uint"];

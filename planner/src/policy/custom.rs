@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Port};
-use crate::facts::Hook;
+use super::condition::Condition;
+use super::connection::Port;
+use super::hook::Hook;
 
 /// An adapter without code. Each check is made for each member. A hook is repeated until its check holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,9 +6,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Policy;
-use crate::app::App;
-use crate::json::Json;
-use crate::manifest::{Flaw, read};
+use super::app::App;
+use crate::k8s::error::Flaw;
+use crate::k8s::json::Json;
+use crate::k8s::object::ObjectRef;
+use crate::k8s::reader::read;
 
 pub(crate) const GROUP: &str = "stsplan.dev";
 const API_VERSION: &str = "stsplan.dev/v1alpha1";
@@ -61,8 +63,8 @@ struct Document {
 }
 
 impl StatefulApp {
-    pub fn id(namespace: &str, name: &str) -> crate::object::ObjectRef {
-        crate::object::ObjectRef::new(API_VERSION, KIND, namespace, name)
+    pub fn id(namespace: &str, name: &str) -> ObjectRef {
+        ObjectRef::new(API_VERSION, KIND, namespace, name)
     }
 
     /// The document, and the manifests in its `spec.resources`.
@@ -89,7 +91,7 @@ impl StatefulApp {
         for (field, app) in
             [("name", App::new(name, "default")), ("namespace", App::new("app", namespace.unwrap_or("default")))]
         {
-            app.map_err(|error| Flaw::new(&["metadata", field], error.0))?;
+            app.map_err(|error| Flaw::new(&["metadata", field], error.reason()))?;
         }
         Ok((Self { name: name.into(), namespace: namespace.map(String::from), policy, spec }, resources))
     }

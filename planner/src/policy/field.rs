@@ -49,7 +49,7 @@ fn position(items: &[Value], key: &str) -> Option<usize> {
     by_name.or(key.parse().ok().filter(|index| *index < items.len()))
 }
 
-pub(super) fn get<'a>(object: &'a Value, keys: &[&str]) -> Option<&'a Value> {
+pub(crate) fn get<'a>(object: &'a Value, keys: &[&str]) -> Option<&'a Value> {
     keys.iter().try_fold(object, |value, key| match value {
         Value::Array(items) => items.get(position(items, key)?),
         _ => value.get(key),
@@ -57,7 +57,7 @@ pub(super) fn get<'a>(object: &'a Value, keys: &[&str]) -> Option<&'a Value> {
 }
 
 /// Gives `to` the field that `from` has. An item of a list is added only whole, so that a dropped one stays dropped.
-pub(super) fn copy(from: &Value, to: &mut Value, keys: &[&str]) {
+pub(crate) fn copy(from: &Value, to: &mut Value, keys: &[&str]) {
     let Some((key, rest)) = keys.split_first() else { return to.clone_from(from) };
     let (Some(source), Some(_)) = (get(from, &[key]), get(from, keys)) else { return };
     let is_list = from.is_array();
@@ -82,7 +82,7 @@ pub(super) fn copy(from: &Value, to: &mut Value, keys: &[&str]) {
 }
 
 /// The place of a field, with the maps above it made. `None` if the way leads through a value or a missing item.
-pub(super) fn slot<'a>(object: &'a mut Value, keys: &[&str]) -> Option<&'a mut Value> {
+pub(crate) fn slot<'a>(object: &'a mut Value, keys: &[&str]) -> Option<&'a mut Value> {
     keys.iter().try_fold(object, |value, key| match value {
         Value::Array(items) => position(items, key).map(|index| &mut items[index]),
         Value::Object(_) | Value::Null => Some(&mut value[key]),

@@ -2,18 +2,23 @@
 //!
 //! The public items are those that an adapter reads. These comments are also the descriptions in the JSON Schema.
 
+pub(crate) mod app;
 mod checks;
-pub(crate) mod completion;
 mod condition;
 mod connection;
 mod cost;
 mod custom;
-mod document;
-mod field;
-mod objects;
+pub(crate) mod document;
+pub(crate) mod field;
+pub(crate) mod hook;
+pub(crate) mod objects;
+pub(crate) mod order;
 pub(crate) mod protocol;
-mod sets;
-mod waiver;
+pub(crate) mod sets;
+pub(crate) mod slot;
+pub(crate) mod stored;
+pub(crate) mod timing;
+pub(crate) mod waiver;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
@@ -28,15 +33,13 @@ pub use self::connection::{Connection, Credentials, Port, Tls};
 #[doc(hidden)]
 pub use self::custom::{Call, Custom, Exec, Http, Recipient};
 pub use self::document::schema;
-pub(crate) use self::document::{GROUP, StatefulApp};
-pub(crate) use self::objects::ObjectPolicy;
+use self::objects::ObjectPolicy;
 pub use self::sets::SetPolicy;
 #[doc(hidden)]
 pub use self::sets::{AdapterName, Role, Sentinel};
-pub(crate) use self::sets::{WhenDeleted, WhenReused, WhenScaled};
 pub use self::waiver::Waiver;
-use crate::json::Json;
-use crate::object::ObjectRef;
+use crate::k8s::json::Json;
+use crate::k8s::object::ObjectRef;
 use crate::planted::Bug;
 
 /// How an application may be changed.
@@ -110,7 +113,7 @@ impl Policy {
     }
 
     pub fn waives(&self, rule: Waiver) -> bool {
-        self.waive.contains(&rule) || Bug::Ignores(rule).is_planted()
+        self.waive.contains(&rule) || Bug::Ignores(rule.name()).is_planted()
     }
 
     pub fn max_unavailable(&self) -> u32 {

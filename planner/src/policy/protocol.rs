@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{AdapterName, Role, SetPolicy};
-use crate::facts::Hook;
+use super::hook::Hook;
+use super::sets::{AdapterName, Role, SetPolicy};
 use crate::planted::Bug;
 
 #[derive(Clone, Debug, Default)]

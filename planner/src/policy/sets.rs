@@ -6,9 +6,10 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::connection::Connection;
+use super::custom::Custom;
+use super::hook::Hook;
 use super::objects::Name;
-use super::{Connection, Custom};
-use crate::facts::Hook;
 
 /// The policy of one StatefulSet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

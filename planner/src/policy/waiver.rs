@@ -6,7 +6,8 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::InputError;
+use crate::k8s::error::InputError;
+use crate::k8s::reader::read;
 
 /// A rule that can be waived, by the name that its waits and refusals give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -78,6 +79,6 @@ impl FromStr for Waiver {
     type Err = InputError;
 
     fn from_str(name: &str) -> Result<Self, InputError> {
-        crate::manifest::read(&name.into(), false).map_err(|flaw| InputError(flaw.cause))
+        read(&name.into(), false).map_err(|flaw| InputError::new(flaw.cause))
     }
 }

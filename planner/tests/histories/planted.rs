@@ -80,7 +80,7 @@ fn ignoring(rule: Waiver) -> Case {
         Waiver::OwnersKnown => ("which no manifest asked for", |tree| drops_an_owner(tree, 1)),
         rule => panic!("no fault is planted for the rule {rule}"),
     };
-    Case(Bug::Ignores(rule), words, is_worth_playing)
+    Case(Bug::Ignores(rule.name()), words, is_worth_playing)
 }
 
 const CASES: [Case; 20] = [

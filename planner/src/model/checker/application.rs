@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::cluster::{Cluster, Name, is_kept, items, manifest_of, name_of, ordinals, parent, partition, ready_since};
+use crate::k8s::object::Object;
 use crate::model::Change;
-use crate::object::Object;
 
 /// Each state of each `Database`, with its place in the history.
 #[derive(Clone, Default)]

@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::application::{Databases, View};
 use super::cluster::{Cluster, Name, is_kept, manifest_of, ordinals, parent, partition, ready_since};
 use super::{Actor, limits};
+use crate::k8s::object::Object;
 use crate::model::Change;
-use crate::object::Object;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Doom {

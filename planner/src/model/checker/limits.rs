@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::cluster::{Cluster, Name, items, name_of, ordinals, parent};
-use crate::object::Object;
+use crate::k8s::object::Object;
 
 pub(super) fn is_waived(policy: &Value, rule: &str) -> bool {
     items(&policy["waive"]).iter().any(|it| it == rule)

@@ -18,9 +18,10 @@ use serde_json::Value;
 use self::cluster::{Cluster, Name, items, name_of};
 use self::disruption::Disruptions;
 use super::Change;
-use crate::object::{Object, ObjectRef};
-use crate::plan::{Action, Plan, Step};
-use crate::request::ApiError;
+use crate::k8s::object::{Object, ObjectRef};
+use crate::k8s::request::ApiError;
+use crate::plan::Plan;
+use crate::plan::step::{Action, Step};
 
 /// A broken promise.
 #[derive(Clone, Debug, PartialEq)]

@@ -6,9 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::cluster::{Cluster, Name, items, name_of, ordinals, ready_since};
-use crate::facts::Hook;
-use crate::object::Object;
-use crate::plan::{Action, Plan, Step};
+use crate::k8s::object::Object;
+use crate::plan::Plan;
+use crate::plan::step::{Action, Step};
+use crate::policy::hook::Hook;
 
 /// The Secret whose value a plan shows. Short values are left out, as they are ordinary words too.
 pub(super) fn leak(manifests: &[Object], plan: &Plan) -> Option<String> {

@@ -2,8 +2,8 @@
 
 use super::cluster::{items, name_of, ordinals};
 use super::{Actor, Checker, Command, limits};
+use crate::k8s::object::Object;
 use crate::model::Change;
-use crate::object::Object;
 
 impl Checker {
     /// `self.cluster` is as it was before the change.

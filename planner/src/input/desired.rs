@@ -1,0 +1,187 @@
+//! What an application should become.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::digest::Digest;
+use super::manifests::Manifests;
+use super::placement::{Known, Placement, defines, infer_name};
+use crate::k8s::error::InputError;
+use crate::k8s::json::Json;
+use crate::k8s::object::{JOB, Object, ObjectRef};
+use crate::planted::Bug;
+use crate::policy::Policy;
+use crate::policy::app::App;
+use crate::policy::document::StatefulApp;
+use crate::policy::stored::StoredPolicy;
+use crate::policy::timing::Timing;
+use crate::policy::waiver::Waiver;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Aim {
+    /// Match the manifests.
+    Converge {
+        prune: bool,
+    },
+    /// Change no object, and replace the pods with these UIDs.
+    Restart {
+        pods: BTreeSet<String>,
+    },
+    Destroy(Losses),
+}
+
+/// The claims that a destroy deletes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Losses {
+    All,
+    ByPolicy,
+    ByPolicyWithin(BTreeSet<String>),
+}
+
+/// An application and the state that it should reach.
+#[derive(Clone, Debug)]
+pub struct Desired {
+    pub(crate) app: App,
+    pub(crate) aim: Aim,
+    /// Each carries the application's marks.
+    pub(crate) objects: BTreeMap<ObjectRef, Object>,
+    /// Hooks that never run here, each with its kind of hook.
+    pub(crate) skipped: BTreeMap<ObjectRef, String>,
+    pub(crate) skipped_folders: Vec<String>,
+    pub(crate) default_namespace: String,
+    pub(crate) digest: Digest,
+    /// The StatefulApp's policy. Without one, the record's holds.
+    pub(crate) document: Option<Policy>,
+    /// The policy in force. Until [`Desired::completed`], it has only the waivers of this run.
+    pub(crate) policy: Arc<Policy>,
+    /// What the record is to say of the policy, from then on.
+    pub(crate) terms: Option<StoredPolicy>,
+    pub(crate) instance: Option<String>,
+    pub(crate) is_recovery: bool,
+}
+
+impl Desired {
+    pub(crate) fn place(manifests: &Manifests, placement: &Placement, cluster: Known<'_>) -> Result<Self, InputError> {
+        let placed = manifests.place(placement, cluster)?;
+        let named = manifests.given_name(placement)?;
+        let name = named.map_or_else(|| infer_name(&placed, cluster), |name| Ok(name.into()))?;
+        let app = App::new(&name, manifests.home(&placed, placement))?;
+        let marked = |object: &Object| {
+            object.edited(|json| {
+                app.mark(json);
+                keep_long_enough(object.id(), json);
+            })
+        };
+        let (mut objects, mut skipped) = (BTreeMap::new(), BTreeMap::new());
+        for (id, object) in &placed {
+            match Timing::of(object) {
+                Ok(Timing::Skipped(hook)) => drop(skipped.insert(id.clone(), hook)),
+                _ => drop(objects.insert(id.clone(), marked(object))),
+            }
+        }
+        if objects.is_empty() {
+            return Err(InputError::new("the input holds only hooks that are skipped, and no objects to apply"));
+        }
+        if let Some((document, origin)) = &manifests.app {
+            let id = StatefulApp::id("", &document.name);
+            document.policy.check_against(&placed).map_err(|flaw| origin.error(Some(&id), &flaw))?;
+        }
+        let document = manifests.app.as_ref().map(|(app, _)| app.policy.clone());
+        let policy = document.as_ref().filter(|policy| **policy != Policy::default()).map(Policy::to_json);
+        let first = manifests.objects.first().map(|(it, _)| it.json()).filter(|_| Bug::DependsOnOrder.is_planted());
+        let digest = Digest::of(Vec::from_iter(objects.values().map(Object::json).chain(&policy).chain(first)));
+        let bare = Self::without_manifests(app, Aim::Converge { prune: named.is_some() && placement.prune });
+        let (skipped_folders, default_namespace) = (manifests.skipped_folders.clone(), placement.namespace.clone());
+        Ok(Self { objects, skipped, skipped_folders, default_namespace, digest, document, ..bare })
+    }
+
+    /// Sets a rule aside for this run. A saved plan fits only the same waivers.
+    #[must_use]
+    pub fn waiving(mut self, rule: Waiver) -> Self {
+        Arc::make_mut(&mut self.policy).waive.insert(rule);
+        self
+    }
+
+    /// Ties the application to the UID of the resource that describes it. What is on record for another resource of
+    /// the same name is then not this one's to prune or to finish.
+    #[must_use]
+    pub fn instance(self, uid: impl Into<String>) -> Self {
+        Self { instance: Some(uid.into()), ..self }
+    }
+
+    /// The digest that an approval goes by.
+    pub(crate) fn approval_digest(&self) -> Digest {
+        if self.policy.waive.is_empty() { self.digest.clone() } else { self.digest.and(&self.policy.waive) }
+    }
+
+    /// The application as it is. Its plan holds only what an interrupted run left owed.
+    #[doc(hidden)]
+    pub fn unchanged(app: App) -> Self {
+        Self::without_manifests(app, Aim::Restart { pods: BTreeSet::new() })
+    }
+
+    /// The application gone. Its claims stay, unless its policy says otherwise.
+    pub fn destroyed(app: App) -> Self {
+        Self::without_manifests(app, Aim::Destroy(Losses::ByPolicy))
+    }
+
+    /// The application gone, with its claims and so its data.
+    pub fn destroyed_with_claims(app: App) -> Self {
+        Self::without_manifests(app, Aim::Destroy(Losses::All))
+    }
+
+    /// As [`Desired::destroyed`], where a policy that is newer than the record's lets only these sets' claims go.
+    #[doc(hidden)]
+    pub fn destroyed_within(app: App, sets: BTreeSet<String>) -> Self {
+        Self::without_manifests(app, Aim::Destroy(Losses::ByPolicyWithin(sets)))
+    }
+
+    /// Only what is done under a refusal: a recreate, handover or drain that is under way is finished or undone.
+    #[doc(hidden)]
+    pub fn recovered(app: App) -> Self {
+        Self { is_recovery: true, ..Self::unchanged(app) }
+    }
+
+    pub(crate) fn without_manifests(app: App, aim: Aim) -> Self {
+        Self {
+            default_namespace: app.namespace().into(),
+            app,
+            aim,
+            objects: BTreeMap::new(),
+            skipped: BTreeMap::new(),
+            skipped_folders: Vec::new(),
+            digest: Digest::default(),
+            document: None,
+            policy: Arc::default(),
+            terms: None,
+            instance: None,
+            is_recovery: false,
+        }
+    }
+
+    /// The application.
+    pub fn app(&self) -> &App {
+        &self.app
+    }
+
+    pub(crate) fn is_pruning(&self) -> bool {
+        self.aim == Aim::Converge { prune: true }
+    }
+
+    /// The CRD among the manifests that defines this object's kind and serves its version.
+    pub(crate) fn definition_of(&self, id: &ObjectRef) -> Option<&Object> {
+        self.objects.values().find(|crd| defines(crd, id))
+    }
+}
+
+/// A Job that vanished sooner could end unseen, and then be run again and again.
+const SHORTEST_TTL: i64 = 60;
+
+fn keep_long_enough(id: &ObjectRef, manifest: &mut Value) {
+    let path = ["spec", "ttlSecondsAfterFinished"];
+    if id.is(JOB) && manifest.at(&path).as_i64().is_some_and(|ttl| (0..SHORTEST_TTL).contains(&ttl)) {
+        manifest.put(&path, SHORTEST_TTL);
+    }
+}

@@ -1,0 +1,10 @@
+//! From the bytes of manifests to what an application should become.
+
+pub(crate) mod desired;
+pub(crate) mod digest;
+mod locate;
+pub(crate) mod manifests;
+mod normalize;
+pub(crate) mod placement;
+mod schema;
+pub(crate) mod syntax;

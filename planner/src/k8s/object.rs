@@ -1,0 +1,260 @@
+//! Kubernetes objects, kept as raw JSON because typed structs drop the fields that they don't know.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::json::Json;
+
+/// Names one object. Two references that differ only in their API version are equal.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ObjectRef {
+    /// Such as `apps/v1`.
+    pub api_version: String,
+    /// Such as `StatefulSet`.
+    pub kind: String,
+    /// Empty for a cluster-scoped object.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    /// The object's name.
+    pub name: String,
+}
+
+/// A kind of object that the planner knows by name: its API version, then its kind.
+pub(crate) type Kind = (&'static str, &'static str);
+
+pub(crate) const BUDGET: Kind = ("policy/v1", "PodDisruptionBudget");
+pub(crate) const CLAIM: Kind = ("v1", "PersistentVolumeClaim");
+pub(crate) const CONFIG_MAP: Kind = ("v1", "ConfigMap");
+pub(crate) const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+pub(crate) const DAEMON_SET: Kind = ("apps/v1", "DaemonSet");
+pub(crate) const DEPLOYMENT: Kind = ("apps/v1", "Deployment");
+pub(crate) const JOB: Kind = ("batch/v1", "Job");
+pub(crate) const NAMESPACE: Kind = ("v1", "Namespace");
+pub(crate) const NODE: Kind = ("v1", "Node");
+pub(crate) const POD: Kind = ("v1", "Pod");
+pub(crate) const REVISION: Kind = ("apps/v1", "ControllerRevision");
+pub(crate) const SECRET: Kind = ("v1", "Secret");
+pub(crate) const SERVICE: Kind = ("v1", "Service");
+pub(crate) const SET: Kind = ("apps/v1", "StatefulSet");
+pub(crate) const STORAGE_CLASS: Kind = ("storage.k8s.io/v1", "StorageClass");
+pub(crate) const VOLUME: Kind = ("v1", "PersistentVolume");
+
+pub(crate) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+impl ObjectRef {
+    /// `namespace` is empty for a cluster-scoped object.
+    pub fn new(api_version: &str, kind: &str, namespace: &str, name: impl Into<String>) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub(crate) fn of((api_version, kind): Kind, namespace: &str, name: impl Into<String>) -> Self {
+        Self::new(api_version, kind, namespace, name)
+    }
+
+    pub(crate) fn group(&self) -> &str {
+        group_of(&self.api_version)
+    }
+
+    pub(crate) fn is(&self, (api_version, kind): Kind) -> bool {
+        self.kind == kind && (self.api_version == api_version || self.group() == group_of(api_version))
+    }
+
+    pub(crate) fn is_any(&self, kinds: &[Kind]) -> bool {
+        kinds.iter().any(|kind| self.is(*kind))
+    }
+
+    /// Deleting one of these can delete data.
+    pub(crate) fn holds_data(&self) -> bool {
+        self.is_any(&[CLAIM, VOLUME, NAMESPACE, CRD])
+    }
+
+    /// The key of the object's entries in the record.
+    pub(crate) fn key(&self) -> String {
+        format!("{}/{}/{}", self.kind, self.namespace, self.name)
+    }
+
+    /// An object with this identity and nothing else.
+    pub(crate) fn skeleton(&self) -> Value {
+        let mut body = json!({"apiVersion": self.api_version, "kind": self.kind, "metadata": {"name": self.name}});
+        if !self.namespace.is_empty() {
+            body.put(&["metadata", "namespace"], &*self.namespace);
+        }
+        body
+    }
+}
+
+impl Ord for ObjectRef {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by_group =
+            || if self.api_version == other.api_version { Ordering::Equal } else { self.group().cmp(other.group()) };
+        let by_kind = self.kind.cmp(&other.kind).then_with(by_group);
+        by_kind.then_with(|| self.namespace.cmp(&other.namespace)).then_with(|| self.name.cmp(&other.name))
+    }
+}
+
+impl PartialOrd for ObjectRef {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ObjectRef {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ObjectRef {}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}
+
+/// One object. Cloning is cheap.
+#[derive(Clone, PartialEq)]
+pub struct Object(Arc<Parts>);
+
+#[derive(PartialEq)]
+struct Parts {
+    id: ObjectRef,
+    // The rules ask every pod and claim for these two, and a look into the JSON misses the cache at each key.
+    uid: Box<str>,
+    is_terminating: bool,
+    json: Value,
+}
+
+impl Object {
+    /// `None` unless the JSON has an `apiVersion`, a `kind` and a `metadata.name`.
+    pub fn new(json: Value) -> Option<Self> {
+        let metadata = &json["metadata"];
+        let (api_version, kind) = (json["apiVersion"].as_str()?, json["kind"].as_str()?);
+        let id = ObjectRef::new(api_version, kind, metadata["namespace"].text(), metadata["name"].as_str()?);
+        Some(Self::named(id, json))
+    }
+
+    fn named(id: ObjectRef, json: Value) -> Self {
+        let metadata = &json["metadata"];
+        let (uid, is_terminating) = (metadata["uid"].text().into(), !metadata["deletionTimestamp"].is_null());
+        Self(Arc::new(Parts { id, uid, is_terminating, json }))
+    }
+
+    /// The object's identity.
+    pub fn id(&self) -> &ObjectRef {
+        &self.0.id
+    }
+
+    /// The whole object. It may hold secret values.
+    pub fn json(&self) -> &Value {
+        &self.0.json
+    }
+
+    /// Empty for an object that is not from a cluster.
+    pub fn uid(&self) -> &str {
+        &self.0.uid
+    }
+
+    /// A copy with an edit that leaves the identity alone.
+    pub(crate) fn edited(&self, edit: impl FnOnce(&mut Value)) -> Self {
+        let mut json = self.json().clone();
+        edit(&mut json);
+        Self::named(self.id().clone(), json)
+    }
+
+    pub(crate) fn metadata(&self) -> &Value {
+        &self.json()["metadata"]
+    }
+
+    pub(crate) fn spec(&self) -> &Value {
+        &self.json()["spec"]
+    }
+
+    pub(crate) fn status(&self) -> &Value {
+        &self.json()["status"]
+    }
+
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.metadata()["labels"][key].as_str()
+    }
+
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata()["annotations"][key].as_str()
+    }
+
+    pub(crate) fn is_terminating(&self) -> bool {
+        self.0.is_terminating
+    }
+
+    pub(crate) fn owners(&self) -> &[Value] {
+        self.metadata()["ownerReferences"].items()
+    }
+
+    pub(crate) fn is_owned_by(&self, owner: &Object) -> bool {
+        self.owners().iter().any(|reference| reference["uid"].text() == owner.uid())
+    }
+
+    pub(crate) fn controller(&self) -> Option<&Value> {
+        self.owners().iter().find(|owner| owner["controller"] == true)
+    }
+
+    /// The status condition of this type, if it is true.
+    pub(crate) fn condition(&self, name: &str) -> Option<&Value> {
+        self.status()["conditions"].items().iter().find(|c| c["type"] == name && c["status"] == "True")
+    }
+
+    /// Whether the status describes the present spec.
+    pub(crate) fn is_synced(&self) -> bool {
+        self.status()["observedGeneration"].int() >= self.metadata()["generation"].int()
+    }
+}
+
+/// Prints only the identity, as the body may hold secret values.
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.id().fmt(f)
+    }
+}
+
+/// The object without its status and the metadata that only the server writes.
+pub(crate) fn content(object: &Value) -> Value {
+    const BOOKKEEPING: [&str; 8] = [
+        "creationTimestamp",
+        "deletionGracePeriodSeconds",
+        "deletionTimestamp",
+        "generation",
+        "managedFields",
+        "resourceVersion",
+        "selfLink",
+        "uid",
+    ];
+    let copy = |map: &Value, skip: &[&str]| -> Value {
+        map.entries().filter(|(key, _)| !skip.contains(&key.as_str())).map(|(k, v)| (k.clone(), v.clone())).collect()
+    };
+    let mut content = copy(object, &["status", "metadata"]);
+    content.put(&["metadata"], copy(&object["metadata"], &BOOKKEEPING));
+    content
+}
+
+/// Whether a label selector, with `matchLabels` and `matchExpressions`, selects these labels.
+pub(crate) fn selects(selector: &Value, labels: &Value) -> bool {
+    let holds = |expression: &Value| {
+        let value = &labels[expression["key"].text()];
+        match expression["operator"].text() {
+            "In" => expression["values"].items().contains(value),
+            "NotIn" => !expression["values"].items().contains(value),
+            "Exists" => !value.is_null(),
+            _ => value.is_null(),
+        }
+    };
+    selector["matchLabels"].entries().all(|(key, value)| labels[key] == *value)
+        && selector["matchExpressions"].items().iter().all(holds)
+}

@@ -1,0 +1,58 @@
+//! Refusals, waits and warnings, as they are shown.
+
+use serde::Serialize;
+
+use crate::k8s::object::ObjectRef;
+
+/// A change that can't be made safely.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// Such as `claim-shrink`.
+    pub code: &'static str,
+    /// The object at fault.
+    pub target: ObjectRef,
+    /// The field at fault, or empty.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub field: String,
+    /// The cause.
+    pub message: String,
+    /// What to do instead.
+    pub remedy: String,
+}
+
+/// A wait or a warning.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct Notice {
+    /// Such as `pod-not-ready`.
+    pub code: &'static str,
+    /// The object that it is about.
+    pub target: ObjectRef,
+    /// What is the matter.
+    pub message: String,
+    /// For a wait, the rule that it is for, such as `budget`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<&'static str>,
+    /// Whether the message has yet to be scrubbed.
+    #[serde(skip)]
+    pub(crate) quotes_cluster: bool,
+}
+
+impl Notice {
+    pub(crate) fn under(self, rule: &'static str) -> Self {
+        Self { rule: Some(rule), ..self }
+    }
+
+    /// The message, and then the rule in brackets.
+    pub(crate) fn text(&self) -> String {
+        self.rule.map_or_else(|| self.message.clone(), |rule| format!("{} [{rule}]", self.message))
+    }
+}
+
+/// Such as `Pod/web-2: not ready: CrashLoopBackOff [budget]`.
+impl std::fmt::Display for Notice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.target, self.text())
+    }
+}

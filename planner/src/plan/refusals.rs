@@ -1,0 +1,229 @@
+//! Each refusal, with its code, its cause and its remedy.
+
+use super::notice::Refusal;
+use crate::k8s::object::ObjectRef;
+use crate::k8s::quantity::Quantity;
+use crate::k8s::request::ApiError;
+use crate::policy::Quorum;
+use crate::state::cascade::Loss;
+use crate::state::record::Unreadable;
+
+pub(crate) enum Refuse<'a> {
+    ClaimShrink { from: &'a Quantity, to: &'a Quantity },
+    ClassCannotExpand { class: &'a str, why: &'a str },
+    ClaimSetting { what: &'a str, from: String, to: String },
+    ImmutableData,
+    ForeignSecretData,
+    Cascade(Loss),
+    PodNotAdmitted { cause: String, lacks_the_right: bool },
+    Namesake { member: String },
+    Rejected(&'a ApiError),
+    OtherApp(String),
+    OtherController { kind: &'a str, name: &'a str },
+    RemovedApi { successor: &'a str },
+    UnknownKind,
+    SetName,
+    TooManyMembers(u32),
+    OrdinalsJump,
+    StrayPod,
+    PartitionForbidsRestart,
+    ForeignPartition { manager: &'a str },
+    ReservedName,
+    BadRecord(Unreadable),
+    QuorumSize { quorum: &'a Quorum, from: u32, to: u32 },
+    ScaleDownLocked,
+    ClaimRetired { is_in_use: bool },
+    ClaimUnvetted,
+    Expelled,
+    PreservedData,
+    Endless,
+}
+
+const MIGRATE: &str = "restore the old value, or make a new StatefulSet and move the data to it";
+
+impl Refuse<'_> {
+    pub fn at(self, target: &ObjectRef, field: impl Into<String>) -> Refusal {
+        let (code, message, remedy): (_, String, String) = match self {
+            Self::ClaimShrink { from, to } => (
+                "claim-shrink",
+                format!("a volume can't shrink from {from} to {to}"),
+                format!("ask for {from} or more, or move the data to a new, smaller volume"),
+            ),
+            Self::ClassCannotExpand { class, why } => (
+                "class-cannot-expand",
+                format!("the volume can't grow, as storage class {class:?} {why}"),
+                "set allowVolumeExpansion on the class if its driver can grow volumes, or keep the old size".into(),
+            ),
+            Self::ClaimSetting { what, from, to } => (
+                match what {
+                    "storage class" => "claim-class-change",
+                    "access modes" => "claim-access-mode-change",
+                    _ => "claim-volume-mode-change",
+                },
+                format!("the {what} of existing volumes can't change from {from} to {to}"),
+                MIGRATE.into(),
+            ),
+            Self::ImmutableData => (
+                "immutable-field",
+                "the field can't change, and replacing the object could delete data".into(),
+                "restore the old value, or make an object with a new name".into(),
+            ),
+            Self::ForeignSecretData => (
+                "immutable-field",
+                "the Secret has to be replaced, which would lose keys that others wrote".into(),
+                "put those keys in the manifest, or give the Secret a new name".into(),
+            ),
+            Self::Cascade(Loss::Certain(claim)) => (
+                "immutable-field",
+                format!("the object has to be replaced, which would delete {claim}, as it owns that"),
+                "remove the claim's owner reference first".into(),
+            ),
+            Self::Cascade(Loss::Possible(read)) => (
+                "forbidden",
+                format!("the object has to be deleted, and a claim may go with it: the right to {read} is missing"),
+                "grant that right, or waive owners-known".into(),
+            ),
+            Self::PodNotAdmitted { cause, lacks_the_right: true } => (
+                "forbidden",
+                format!("there is no telling whether its pods would come back: {cause}"),
+                "grant the right to create pods, which is used only for dry runs, or waive pod-admitted".into(),
+            ),
+            Self::PodNotAdmitted { cause, lacks_the_right: false } => (
+                "pod-not-admitted",
+                format!("its pods would not come back, as the server rejects them: {cause}"),
+                "correct the template or what rejects it; if its controller's pods would pass, waive pod-admitted".into(),
+            ),
+            Self::Namesake { member } => (
+                "stray-pod",
+                format!("the StatefulSet's controller takes this pod for {member}, which it would then never make"),
+                "delete the pod, or change its labels".into(),
+            ),
+            Self::Rejected(error) => {
+                let (code, remedy) = match error.code {
+                    401 | 403 => ("forbidden", "get the right, quota or exemption that the server asks for"),
+                    404 => ("not-found", "create what is missing first, or add it to the manifests"),
+                    _ => ("rejected", "correct the manifest, or whatever rejects it"),
+                };
+                (code, format!("the server rejects the write: {error}"), remedy.into())
+            }
+            Self::OtherApp(app) => (
+                "other-owner",
+                format!("the object belongs to application {app}"),
+                "apply it as that application, or remove its stsplan.dev/app label to move it here".into(),
+            ),
+            Self::OtherController { kind, name } => (
+                "other-owner",
+                format!("the object is controlled by {kind}/{name}"),
+                format!("change {kind}/{name} instead, or take the object out of the manifests"),
+            ),
+            Self::RemovedApi { successor } => (
+                "removed-api",
+                format!(
+                    "Kubernetes has removed {} from {}; its successor is {successor}",
+                    target.kind, target.api_version
+                ),
+                format!("move the manifest to {successor}"),
+            ),
+            Self::UnknownKind => (
+                "unknown-kind",
+                format!("the cluster has no kind {} in {}", target.kind, target.api_version),
+                "check the spelling, or install the kind's CRD or add it to the manifests".into(),
+            ),
+            Self::SetName => (
+                "name-too-long",
+                format!(
+                    "the name has {} characters, so no pod could be made: its revision label would be too long",
+                    target.name.len()
+                ),
+                "use a name of at most 52 characters".into(),
+            ),
+            Self::TooManyMembers(most) => (
+                "invalid-replicas",
+                format!("replicas and ordinals can't be negative, and a cluster holds at most {most} pods"),
+                "correct the number".into(),
+            ),
+            Self::OrdinalsJump => (
+                "ordinals-jump",
+                "the members can't be moved one at a time, as the new ordinals don't adjoin the old or have no count"
+                    .into(),
+                "set replicas, and move ordinals.start by at most that many in one apply".into(),
+            ),
+            Self::StrayPod => (
+                "stray-pod",
+                "the new set would adopt this pod and delete it, and its ordinal is far from those of the members"
+                    .into(),
+                "delete the pod, or change its labels or the set's ordinals".into(),
+            ),
+            Self::PartitionForbidsRestart => (
+                "partition-conflict",
+                "this change has to reach every pod, but the partition holds some back".into(),
+                "finish the canary and remove the partition first".into(),
+            ),
+            Self::ForeignPartition { manager } => (
+                "partition-conflict",
+                format!("{manager} has set a partition that the manifest lacks, and this change would override it"),
+                "put the partition in the manifest, or put partition: 0 there to update every pod".into(),
+            ),
+            Self::ReservedName => {
+                ("reserved-name", "stsplan keeps its own state under this name".into(), "rename the object".into())
+            }
+            Self::BadRecord(Unreadable::Newer { place, name }) => (
+                "newer-record",
+                format!("a later stsplan wrote the application's record, and this one does not know {name:?} at {place}"),
+                "use that stsplan, or a later one".into(),
+            ),
+            Self::BadRecord(Unreadable::Damaged(cause)) => (
+                "unreadable-record",
+                format!("the application's record can't be read: {cause}"),
+                "use the stsplan that wrote it, or delete it and lose what it knew, such as what to prune".into(),
+            ),
+            Self::QuorumSize { quorum: Quorum { name, min_size, .. }, from, to } => (
+                "quorum-size",
+                match from {
+                    1 => format!("the only member of quorum {name:?} would be lost"),
+                    _ => {
+                        format!("quorum {name:?} would go from {from} members to {to}, below its minimum of {min_size}")
+                    }
+                },
+                format!("keep at least {min_size} members, lower minSize, or use destroy to remove them all"),
+            ),
+            Self::ScaleDownLocked => (
+                "scale-down-lock",
+                "members would leave, and the policy locks the set against that".into(),
+                "keep the members, or waive scale-down-lock".into(),
+            ),
+            Self::ClaimRetired { is_in_use: false } => (
+                "claim-retired",
+                "a new member would start on the data of one that was removed".into(),
+                "delete the claim, or let stsplan do that with claims.whenReused: Delete".into(),
+            ),
+            Self::ClaimRetired { is_in_use: true } => (
+                "claim-retired",
+                "someone has started a member on the data of one that was removed".into(),
+                "scale that member away, or remove the annotation stsplan.dev/retired if the data is good".into(),
+            ),
+            Self::ClaimUnvetted => (
+                "claim-retired",
+                "a new member would start on the old data of one that has left, and its adapter has no way to check that"
+                    .into(),
+                "delete the claim, or set claims.whenScaled: Retain if the application copes with such a member".into(),
+            ),
+            Self::Expelled => (
+                "member-expelled",
+                "the member has been drained for good, and someone has since added others around it".into(),
+                "scale down until it has left, and then up again".into(),
+            ),
+            Self::Endless => (
+                "endless-plan",
+                "its steps would undo each other, which is a fault in stsplan".into(),
+                "make the change in smaller parts, and report it with a snapshot".into(),
+            ),
+            Self::PreservedData => (
+                "immutable-field",
+                "the object has to be replaced, which could lose the values that the policy keeps".into(),
+                "restore the old value, or give the object a new name".into(),
+            ),
+        };
+        Refusal { code, target: target.clone(), field: field.into(), message, remedy }
+    }
+}

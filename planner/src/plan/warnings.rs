@@ -1,0 +1,138 @@
+//! Each warning, with its code.
+
+use super::notice::Notice;
+use crate::k8s::object::ObjectRef;
+use crate::k8s::quantity::Quantity;
+use crate::k8s::request::ApiError;
+use crate::policy::hook::Hook;
+use crate::policy::waiver::Waiver;
+use crate::state::cascade::Loss;
+
+pub(crate) enum Warn<'a> {
+    ClaimsStayLarge { template: &'a str, size: &'a Quantity },
+    ClaimsKept { template: &'a str },
+    ClaimNeedsRestart,
+    Outage { members: u32 },
+    QuorumReadiness,
+    CanaryUnpinned,
+    StaleConfiguration { users: String },
+    Kept(&'a str),
+    Cascade(Loss),
+    NotPruned,
+    MostIsPruned { pruned: usize, of: usize },
+    FolderSkipped(&'a str),
+    ClaimReused,
+    HookOwed { hook: Hook, is_missing: bool },
+    DebtsForgotten,
+    LeftDrained,
+    HookSkipped(&'a str),
+    BudgetSpent { error: &'a ApiError, is_ready: bool },
+    NewAddress,
+    Paused,
+    NoManagedFields,
+    Waived(Waiver),
+    StoredPolicy,
+    BootstrapSkipped,
+}
+
+impl Warn<'_> {
+    pub fn about(self, target: &ObjectRef) -> Notice {
+        let (code, message) = match self {
+            Self::ClaimsStayLarge { template, size } => {
+                ("claims-stay-large", format!("some {template:?} claims are larger than {size}, and stay so"))
+            }
+            Self::ClaimsKept { template } => {
+                ("claims-kept", format!("the {template:?} claims are no longer used; they are kept, with their data"))
+            }
+            Self::ClaimNeedsRestart => {
+                ("claim-needs-restart", "its file system may not grow until the pod that uses it restarts".into())
+            }
+            Self::Outage { members } => (
+                "outage",
+                match members {
+                    1 => "it has one member, so it is down while that restarts".into(),
+                    _ => "it has two members, so it has no majority while one restarts".into(),
+                },
+            ),
+            Self::QuorumReadiness => (
+                "ordered-ready",
+                "OrderedReady starts a pod only when the one before is ready, so if readiness needs a quorum, \
+                 the set can't start from nothing; podManagementPolicy: Parallel can"
+                    .into(),
+            ),
+            Self::CanaryUnpinned => (
+                "canary-unpinned",
+                "a new set knows no old revision, so a pod below the partition that restarts gets the canary's template".into(),
+            ),
+            Self::StaleConfiguration { users } => (
+                "config-without-restart",
+                format!("changes, but the pods of {users} will not restart and may keep the old values"),
+            ),
+            Self::Kept(why) => ("kept", format!("is not deleted, as {why}")),
+            Self::NotPruned => {
+                let why = "pruning needs --app or a StatefulApp, and no --no-prune";
+                ("not-pruned", format!("is not in the manifests, and stays: {why}"))
+            }
+            Self::Cascade(Loss::Certain(holder)) => {
+                ("kept", format!("is not deleted, as {holder} would go with it, and so would its data"))
+            }
+            Self::Cascade(Loss::Possible(read)) => {
+                let way_out = "grant that, or waive owners-known";
+                ("kept", format!("is not deleted, as a claim may go with it: the right to {read} is missing; {way_out}"))
+            }
+            Self::MostIsPruned { pruned, of } => (
+                "most-is-pruned",
+                format!("{pruned} of its {of} objects are deleted; check for a missing -f or -R, or pass --no-prune"),
+            ),
+            Self::FolderSkipped(folder) => {
+                ("folder-skipped", format!("the folder {folder} has manifests, and is not read without -R"))
+            }
+            Self::ClaimReused => (
+                "claim-reused",
+                "is used again; if its member had left the cluster, the outdated keys on it are dropped before it joins"
+                    .into(),
+            ),
+            Self::HookOwed { hook, is_missing } => {
+                let state = match hook {
+                    Hook::Resume => "is left as it was after its handover, such as in maintenance",
+                    Hook::Undrain => "is left drained, in whole or in part",
+                    Hook::Forget => "has left, and its cluster has not been told to forget it",
+                    _ => "has yet to share out its data",
+                };
+                let way_out = match is_missing {
+                    true => format!("the policy has no such hook: see to it by hand, and waive {} once", hook.rule()),
+                    false => format!("it runs in the next apply that does not waive {}", hook.rule()),
+                };
+                ("hook-owed", format!("{state}, as the hook {hook} has not run; {way_out}"))
+            }
+            Self::DebtsForgotten => (
+                "hook-owed",
+                "has hooks that are still owed, and is deleted: a member that comes back on its claim may be left drained or in maintenance"
+                    .into(),
+            ),
+            Self::LeftDrained => {
+                ("left-drained", "is to stay after all, and its adapter has no hook undrain: undo its drain by hand".into())
+            }
+            Self::HookSkipped(hook) => ("hook-skipped", format!("is a {hook} hook, and is skipped")),
+            Self::BudgetSpent { error, is_ready } => {
+                let way_out = "; unhealthyPodEvictionPolicy: AlwaysAllow would let a pod that is not ready go";
+                ("disruption-budget", format!("no pod can be evicted at present: {error}{}", if is_ready { "" } else { way_out }))
+            }
+            Self::NewAddress => ("new-address", "is replaced, so its load balancer and address may be too".into()),
+            Self::Paused => ("paused", "is paused, so its pods are not replaced until it is resumed".into()),
+            Self::NoManagedFields => (
+                "no-managed-fields",
+                "the state has no managedFields, so removed fields are guessed; save it with --show-managed-fields".into(),
+            ),
+            Self::Waived(rule) => ("waived", format!("the rule {rule} is waived")),
+            Self::StoredPolicy => (
+                "stored-policy",
+                "is not in the manifests, so the last one applied still holds; one with an empty spec would end it".into(),
+            ),
+            Self::BootstrapSkipped => {
+                ("bootstrap-skipped", "does not run, as its sets or their claims are there already".into())
+            }
+        };
+        Notice { code, target: target.clone(), message, rule: None, quotes_cluster: false }
+    }
+}

@@ -1,0 +1,52 @@
+//! Warns when configuration changes under pods that will not restart.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::Pending;
+use crate::k8s::json::Json;
+use crate::k8s::object::{CONFIG_MAP, DAEMON_SET, DEPLOYMENT, Object, ObjectRef, SECRET, SET};
+use crate::plan::warnings::Warn;
+use crate::rules::context::Context;
+
+pub(crate) fn warn_of_stale_pods(pending: &Pending, cx: &mut Context<'_>) {
+    if cx.changing_configuration.is_empty() {
+        return;
+    }
+    let mut users: BTreeMap<ObjectRef, Vec<String>> = BTreeMap::new();
+    for (id, manifest) in &cx.desired.objects {
+        let is_running = id.is_any(&[SET, DEPLOYMENT, DAEMON_SET]) && cx.observed.get(id).is_some();
+        if is_running && !pending.restarting.contains(id) && manifest.spec()["replicas"] != 0 {
+            sources(manifest).intersection(&cx.changing_configuration).for_each(|source| {
+                users.entry(source.clone()).or_default().push(id.to_string());
+            });
+        }
+    }
+    for (source, users) in users {
+        cx.warn(Warn::StaleConfiguration { users: users.join(", ") }.about(&source));
+    }
+}
+
+/// The ConfigMaps and Secrets that a workload's pods read, through variables or volumes.
+pub(crate) fn sources(workload: &Object) -> BTreeSet<ObjectRef> {
+    let mut found = BTreeSet::new();
+    references(&workload.spec()["template"]["spec"], &workload.id().namespace, &mut found);
+    found
+}
+
+fn references(value: &Value, namespace: &str, found: &mut BTreeSet<ObjectRef>) {
+    value.items().iter().for_each(|item| references(item, namespace, found));
+    for (key, child) in value.entries() {
+        let name = child["name"].as_str().or(child["secretName"].as_str());
+        match (key.as_str(), name) {
+            ("configMap" | "configMapRef" | "configMapKeyRef", Some(name)) => {
+                found.insert(ObjectRef::of(CONFIG_MAP, namespace, name));
+            }
+            ("secret" | "secretRef" | "secretKeyRef", Some(name)) => {
+                found.insert(ObjectRef::of(SECRET, namespace, name));
+            }
+            _ => references(child, namespace, found),
+        }
+    }
+}

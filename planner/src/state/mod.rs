@@ -1,0 +1,11 @@
+//! What is known of the cluster and of the applications in it, and what stsplan has recorded there.
+
+pub(crate) mod cascade;
+mod completion;
+mod desired;
+pub(crate) mod facts;
+pub(crate) mod needs;
+pub(crate) mod observed;
+pub(crate) mod record;
+pub(crate) mod scrubber;
+pub(crate) mod snapshot;

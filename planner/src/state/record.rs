@@ -1,0 +1,204 @@
+//! The application's record: its inventory and its unfinished intents, in one ConfigMap.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::observed::Observed;
+use crate::k8s::json::Json;
+use crate::k8s::object::{Object, ObjectRef};
+use crate::k8s::reader::read;
+use crate::k8s::request::{Request, Verb};
+use crate::k8s::statefulset::Shape;
+use crate::policy::app::App;
+use crate::policy::stored::StoredPolicy;
+
+const FORMAT_VERSION: i64 = 1;
+pub(crate) const RECORD_LABEL: &str = "stsplan.dev/record";
+pub(crate) const RECORD_KEY: &str = "record.json";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Record {
+    /// Rises before each round of writes. An executor that acts on an old observation then fails to swap the record.
+    pub serial: u64,
+    /// The UID of the resource that describes the application, if one does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+    /// Written ahead of the objects. Only what is here, and still carries our label, is ever pruned.
+    pub inventory: BTreeSet<ObjectRef>,
+    /// The object that is being replaced, as it was. Of the data of a ConfigMap or a Secret, only what others own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recreating: Option<Value>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub notes: BTreeMap<String, Notes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Release>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terms: Option<StoredPolicy>,
+    /// What a later release has added. It is written back as it is.
+    #[serde(flatten)]
+    pub later_fields: BTreeMap<String, Value>,
+}
+
+/// Why the ConfigMap in the record's place can't be used.
+#[derive(Clone)]
+pub(crate) enum Unreadable {
+    Damaged(String),
+    /// A later release has written a policy or a debt that this one could not honour.
+    Newer {
+        place: String,
+        name: String,
+    },
+}
+
+/// What has to be remembered about one object.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Notes {
+    /// We have sent its creation and not seen it yet. It stays in the inventory, as that write may still land.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_awaited: bool,
+    /// The digest of a Job's manifest that has run to completion, so that its removal doesn't run it again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completed: Option<String>,
+    /// For each claim template, the sizes that we grew it from. Going back to one is a rollback, not a shrink.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub grown_from: BTreeMap<String, BTreeSet<String>>,
+    /// The claim templates that a set has had. A member that leaves has those claims retired too.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_templates: BTreeSet<String>,
+    /// The UIDs of pods that `restart` has yet to replace.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub restart: BTreeSet<String>,
+    /// Pods that were made by an earlier set of another shape.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<Inherited>,
+    /// For each claim that waits for a restart, the UID of the pod that was using it. Its successor is left alone.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub resizing: BTreeMap<String, String>,
+    /// The ConfigMaps and Secrets that a set restarts for, as they were last seen.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sources: BTreeMap<String, Source>,
+    /// The UIDs of pods that were there when one of those changed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub misconfigured: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Owed::is_empty")]
+    pub owed: Owed,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bootstrap: Option<Bootstrap>,
+    /// Where nothing checks a returning member's data: the ordinals that are known not to have been drained.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub undrained: BTreeSet<u32>,
+    #[serde(flatten)]
+    pub later_fields: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Source {
+    pub digest: String,
+    /// Secret values get a slow hash, which is not worked out again for the same resourceVersion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+}
+
+/// What has been started in a set's application, and has to be finished or undone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Owed {
+    /// The ordinals of members that have been asked to hand over.
+    pub resumptions: BTreeSet<u32>,
+    /// The ordinals of members that are on their way out, from the drain until the last trace is seen to.
+    pub departures: BTreeSet<u32>,
+    pub rebalance: bool,
+}
+
+impl Owed {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        self.resumptions.extend(&more.resumptions);
+        self.departures.extend(&more.departures);
+        self.rebalance |= more.rebalance;
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Bootstrap {
+    /// With the UID of a Job that was there before the sets were, and so is of an earlier cluster.
+    Owed {
+        leftover: Option<String>,
+    },
+    Done,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Inherited {
+    pub shape: Shape,
+    pub pods: BTreeSet<String>,
+}
+
+/// One install or upgrade, for manifests that have hooks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Release {
+    pub number: u64,
+    pub install: bool,
+    pub finished: bool,
+    pub manifests_digest: String,
+    pub hooks_digest: String,
+    pub hooks_done: BTreeSet<String>,
+}
+
+impl Record {
+    pub fn read(app: &App, observed: &Observed) -> Result<Option<Self>, Unreadable> {
+        let Some(stored) = observed.get(&app.record()) else { return Ok(None) };
+        let mut value: Value = serde_json::from_str(stored.json()["data"][RECORD_KEY].text())
+            .map_err(|_| Unreadable::Damaged(format!("its {RECORD_KEY} is missing or not JSON")))?;
+        let version = value.remove(&["formatVersion"]).unwrap_or_default().int();
+        if version != FORMAT_VERSION {
+            let cause = format!("it has format version {version}, and this stsplan reads version {FORMAT_VERSION}");
+            return Err(Unreadable::Damaged(cause));
+        }
+        read(&value, false).map(Some).map_err(|flaw| match &flaw.unknown {
+            Some(name) => Unreadable::Newer { place: flaw.place(), name: name.clone() },
+            None => Unreadable::Damaged(format!("it has been edited, and {} is not valid", flaw.place())),
+        })
+    }
+
+    pub fn notes_on(&mut self, id: &ObjectRef) -> &mut Notes {
+        self.notes.entry(id.key()).or_default()
+    }
+
+    /// Drops the notes that are empty, or are about objects that are gone. Debts stay, as a set may come back on its claims.
+    pub fn tidy(&mut self) {
+        let members: BTreeSet<String> = self.inventory.iter().map(ObjectRef::key).collect();
+        for (_, notes) in self.notes.iter_mut().filter(|(key, _)| !members.contains(*key)) {
+            *notes = Notes { owed: std::mem::take(&mut notes.owed), ..Notes::default() };
+        }
+        self.notes.retain(|_, notes| *notes != Notes::default());
+    }
+
+    /// The object that is being replaced.
+    pub fn previous(&self) -> Option<Object> {
+        Object::new(self.recreating.clone()?)
+    }
+
+    /// A compare-and-swap against the record as it was observed.
+    pub fn write(&self, app: &App, observed: &Observed) -> Request {
+        let mut value = json!(self);
+        value.put(&["formatVersion"], FORMAT_VERSION);
+        let data = json!({RECORD_KEY: value.to_string()});
+        if let Some(stored) = observed.get(&app.record()) {
+            return Request::patch(stored, json!({"data": data}));
+        }
+        let mut body = app.record().skeleton();
+        body.put(&["metadata", "labels", RECORD_LABEL], app.name());
+        body.put(&["data"], data);
+        Request::new(Verb::Create, app.record(), body)
+    }
+}
