@@ -30,6 +30,7 @@ mod rules;
 mod state;
 
 pub use engine::decide::plan;
+pub use engine::frontier::Operation;
 pub use input::desired::Desired;
 pub use input::manifests::Manifests;
 pub use input::placement::Placement;
@@ -44,7 +45,6 @@ pub use plan::step::{Action, Step};
 pub use policy::app::App;
 pub use policy::hook::Hook;
 pub use report::status::{ClaimStatus, PodStatus, SetStatus, Status};
-pub use rules::work::Operation;
 pub use state::facts::{Facts, HookCall, MemberFacts, Peer, Probe};
 pub use state::observed::Observed;
 

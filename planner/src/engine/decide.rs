@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::schedule::Schedule;
-use super::survey::{recovery, survey};
+use super::forecast;
+use super::frontier::{Frontier, Operation};
+use super::survey::Survey;
 use crate::input::desired::{Aim, Desired};
 use crate::input::digest::Digest;
 use crate::k8s::object::{NAMESPACE, Object, ObjectRef};
@@ -12,11 +13,12 @@ use crate::k8s::request::{Query, Request};
 use crate::plan::notice::{Notice, Refusal};
 use crate::plan::refusals::Refuse;
 use crate::plan::step::{Action, Step};
+use crate::plan::waits::Blocker;
 use crate::plan::warnings::Warn;
 use crate::plan::{FORMAT_VERSION, Plan};
 use crate::planted::Bug;
-use crate::rules::context::Context;
-use crate::rules::work::Operation;
+use crate::rules::statefulset::outages;
+use crate::rules::view::{Unanswered, View};
 use crate::state::facts::Probe;
 use crate::state::needs;
 use crate::state::observed::{DryRun, Observed};
@@ -85,27 +87,32 @@ impl Pass {
 pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
     let stored = desired.record(observed);
     let completed = desired.completed(observed, stored.as_ref().ok().and_then(Option::as_ref));
-    let (mut cx, schedule) = prepare(&completed, observed, stored, true);
-    let frontier = schedule.frontier(&mut cx.record);
-    forecast(cx, schedule, frontier.waits.into_iter().chain(frontier.failures).collect(), desired.approval_digest())
+    let (mut survey, _) = survey(&completed, observed, &stored, true);
+    let Frontier { waits, failures, .. } = Frontier::of(&survey.schedule, std::mem::take(&mut survey.record));
+    let waiting_on = notices(&[waits, failures].concat(), &survey.view);
+    whole_plan(survey, waiting_on, desired.approval_digest())
 }
 
-fn forecast(mut cx: Context<'_>, schedule: Schedule, mut waiting_on: BTreeSet<Notice>, digest: Digest) -> Plan {
-    let (desired, observed) = (cx.desired, cx.observed);
-    let obstacles = schedule.obstacles();
-    let mut steps = schedule.forecast().map_err(|set| cx.refuse(Refuse::Endless.at(&set, ""))).unwrap_or_default();
+fn whole_plan(mut survey: Survey<'_>, mut waiting_on: Vec<Notice>, digest: Digest) -> Plan {
+    let View { desired, observed, .. } = survey.view;
+    let lasting: Vec<Blocker> = survey.schedule.sets.iter().flat_map(outages::lasting).collect();
+    let mut steps = forecast::steps(std::mem::take(&mut survey.schedule)).unwrap_or_else(|set| {
+        survey.note([Refuse::Endless.at(&set, "")]);
+        Vec::new()
+    });
     if steps.is_empty() && Bug::PlansAtRest.is_planted() {
         steps.push(Step::new(Action::Update, desired.app.record(), "planted"));
     }
-    name_uids(&mut steps, &cx);
+    name_uids(&mut steps, &survey.view);
     if steps.iter().any(|step| matches!(step.action, Action::Bounce | Action::ScaleDown)) {
-        let is_told =
-            |notice: &Notice| waiting_on.iter().any(|it| (it.code, &it.target) == (notice.code, &notice.target));
-        waiting_on.extend(Vec::from_iter(obstacles.into_iter().filter(|notice| !is_told(notice))));
+        let mut more = notices(&lasting, &survey.view);
+        more.retain(|notice| !waiting_on.iter().any(|told| told.code == notice.code && told.target == notice.target));
+        waiting_on.extend(more);
+        waiting_on.sort();
     }
-    let live = Vec::from_iter(desired.objects.keys().filter_map(|id| observed.get(id)));
+    let live: Vec<_> = desired.objects.keys().filter_map(|id| observed.get(id)).collect();
     if observed.answered.is_empty() && live.iter().all(|object| object.metadata()["managedFields"].is_null()) {
-        cx.warnings.extend(live.last().map(|object| Warn::NoManagedFields.about(object.id())));
+        survey.note(live.last().map(|object| Warn::NoManagedFields.about(object.id())));
     }
     Plan {
         format_version: FORMAT_VERSION,
@@ -116,109 +123,120 @@ fn forecast(mut cx: Context<'_>, schedule: Schedule, mut waiting_on: BTreeSet<No
         manifests: digest,
         max_unavailable: desired.policy.max_unavailable(),
         steps,
-        waiting_on: scrubbed(waiting_on, &cx),
-        refusals: cx.refusals.into_iter().collect(),
-        warnings: cx.warnings.into_iter().collect(),
+        waiting_on,
+        refusals: survey.refusals.into_iter().collect(),
+        warnings: survey.warnings.into_iter().collect(),
     }
 }
 
 /// The writes that are ready now, or what has to be known first.
 pub fn next(desired: &Desired, observed: &Observed) -> Next {
     let stored = desired.record(observed);
-    let queries = needs::missing(desired, stored.as_ref().ok().and_then(Option::as_ref), observed);
+    let record = stored.as_ref().ok().and_then(Option::as_ref);
+    let queries = needs::missing(desired, record, observed);
     if !queries.is_empty() {
         return Next::Ask { queries: queries.into_iter().collect(), dry_runs: Vec::new(), probes: Vec::new() };
     }
-    let digest = desired.approval_digest();
-    let desired = &*desired.completed(observed, stored.as_ref().ok().and_then(Option::as_ref));
-    let (mut cx, schedule) = prepare(desired, observed, stored, false);
-    if !cx.queries.is_empty() || !cx.dry_runs.is_empty() {
-        return Next::Ask {
-            dry_runs: cx.take_dry_runs(),
-            queries: cx.queries.into_iter().collect(),
-            probes: Vec::new(),
-        };
-    } else if !cx.probes.is_empty() {
-        // Last, as a probe may need any of the lists, and facts go stale soonest.
-        return Next::Ask { dry_runs: Vec::new(), queries: Vec::new(), probes: cx.probes };
+    let completed = desired.completed(observed, record);
+    let (survey, Unanswered { queries, dry_runs, probes }) = survey(&completed, observed, &stored, false);
+    if !queries.is_empty() || !dry_runs.is_empty() {
+        let dry_runs = dry_runs.into_iter().map(|(key, request)| DryRun { request, key }).collect();
+        return Next::Ask { queries: queries.into_iter().collect(), dry_runs, probes: Vec::new() };
     }
-    let mut frontier = schedule.frontier(&mut cx.record);
-    name_uids(frontier.operations.iter_mut().map(|operation| &mut operation.step), &cx);
+    // Last, as a probe may need any of the lists, and facts go stale soonest.
+    if !probes.is_empty() {
+        return Next::Ask { queries: Vec::new(), dry_runs: Vec::new(), probes };
+    }
+    Next::Act(pass(survey, desired.approval_digest()))
+}
+
+fn pass(mut survey: Survey<'_>, digest: Digest) -> Pass {
+    let View { desired, observed, record: stored, .. } = survey.view;
+    let Frontier { mut operations, waits, failures, is_paused, record, .. } =
+        Frontier::of(&survey.schedule, std::mem::take(&mut survey.record));
+    name_uids(operations.iter_mut().map(|operation| &mut operation.step), &survey.view);
+    let ill_health: Vec<_> = survey.schedule.sets.iter().filter_map(outages::ill_health).collect();
     let mut pass = Pass {
-        operations: frontier.operations,
-        waiting_on: scrubbed(frontier.waits, &cx),
-        failures: scrubbed(frontier.failures, &cx),
-        refusals: cx.refusals.iter().cloned().collect(),
-        is_paused: frontier.is_paused,
-        ill_health: scrubbed(schedule.ill_health(), &cx),
+        operations,
+        waiting_on: notices(&waits, &survey.view),
+        failures: notices(&failures, &survey.view),
+        refusals: survey.refusals.iter().cloned().collect(),
+        is_paused,
+        ill_health: notices(&ill_health, &survey.view),
         ..Pass::default()
     };
     let home = ObjectRef::of(NAMESPACE, "", desired.app.namespace());
-    if cx.is_yet_to_come(&home) {
+    if survey.view.is_yet_to_come(&home) {
         pass.operations.retain(|operation| operation.step.target == home);
         pass.founds_namespace = true;
     } else if matches!(desired.aim, Aim::Destroy(_)) && pass.is_converged() {
-        let is_own = |_: &&Object| desired.is_instance_of(&cx.record);
-        pass.record =
-            observed.get(&desired.app.record()).filter(is_own).map(|record| Request::delete(record, "Background"));
-    } else if cx.record != cx.stored.take().unwrap_or_default() {
-        pass.record = Some(cx.record.write(&desired.app, observed));
+        if desired.is_instance_of(&record) {
+            pass.record = observed.get(&desired.app.record()).map(|record| Request::delete(record, "Background"));
+        }
+    } else if differs(&record, stored) {
+        pass.record = Some(record.write(&desired.app, observed));
     } else if pass.is_converged() {
-        pass.empty_plan = Some(forecast(cx, schedule, BTreeSet::new(), digest).into());
+        pass.empty_plan = Some(whole_plan(survey, Vec::new(), digest).into());
     }
-    Next::Act(pass)
+    pass
 }
 
-fn prepare<'a>(
+fn differs(record: &Record, stored: Option<&Record>) -> bool {
+    stored.map_or_else(|| *record != Record::default(), |stored| record != stored)
+}
+
+/// The work to be done, and what the rules would have liked to know. A refusal leaves only the work of a recovery.
+fn survey<'a>(
     desired: &'a Desired,
     observed: &'a Observed,
-    stored: Result<Option<Record>, Unreadable>,
-    wants_diffs: bool,
-) -> (Context<'a>, Schedule) {
+    stored: &'a Result<Option<Record>, Unreadable>,
+    shows_diffs: bool,
+) -> (Survey<'a>, Unanswered) {
     let stored = match stored {
-        Ok(stored) => stored,
+        Ok(stored) => stored.as_ref(),
         Err(cause) => {
-            let mut cx = Context::new(desired, observed, None);
-            cx.refuse(Refuse::BadRecord(cause).at(&desired.app.record(), "data"));
-            return (cx, Schedule::default());
+            let mut survey = Survey::new(View::new(desired, observed, None, false));
+            survey.note([Refuse::BadRecord(cause.clone()).at(&desired.app.record(), "data")]);
+            return (survey, Unanswered::default());
         }
     };
-    let mut cx = Context::new(desired, observed, stored.clone());
-    cx.wants_diffs = wants_diffs;
-    let schedule = if desired.is_recovery { recovery(&BTreeSet::new(), &mut cx) } else { survey(&mut cx) };
-    if cx.record != stored.clone().unwrap_or_default() {
-        let write = cx.record.write(&desired.app, observed);
-        cx.verify_once("record".into(), write);
+    let view = View::new(desired, observed, stored, shows_diffs);
+    let mut whole = if desired.is_recovery { Survey::recovery(view, &BTreeSet::new()) } else { Survey::whole(view) };
+    if differs(&whole.record, stored) {
+        let (_, refusal) = whole.view.verify_once("record".into(), whole.record.write(&desired.app, observed));
+        whole.note(refusal);
     }
-    if cx.refusals.is_empty() || Bug::WritesUnderRefusal.is_planted() {
-        return (cx, schedule);
+    let mut unanswered = whole.view.take_unanswered();
+    if whole.refusals.is_empty() || Bug::WritesUnderRefusal.is_planted() {
+        return (whole, unanswered);
     }
-    let refused = cx.refusals.iter().map(|refusal| refusal.target.clone()).collect();
-    let mut fallback = Context::new(desired, observed, stored);
-    let schedule = recovery(&refused, &mut fallback);
-    fallback.refusals = cx.refusals;
-    fallback.queries.extend(cx.queries);
-    fallback.dry_runs.extend(cx.dry_runs);
+    let refused = whole.refusals.iter().map(|refusal| refusal.target.clone()).collect();
+    let mut recovery = Survey::recovery(View::new(desired, observed, stored, false), &refused);
+    recovery.refusals = whole.refusals;
+    let more = recovery.view.take_unanswered();
+    unanswered.queries.extend(more.queries);
+    for (key, request) in more.dry_runs {
+        unanswered.dry_runs.entry(key).or_insert(request);
+    }
     // A refusal may rest on facts that have not been asked for yet.
-    if !cx.probes.is_empty() {
-        fallback.probes = cx.probes;
+    if unanswered.probes.is_empty() {
+        unanswered.probes = more.probes;
     }
-    (fallback, schedule)
+    (recovery, unanswered)
 }
 
 /// Ties each step to the very objects that it is about. One that an earlier step makes has no UID yet.
-fn name_uids<'a>(steps: impl IntoIterator<Item = &'a mut Step>, cx: &Context<'_>) {
+fn name_uids<'a>(steps: impl IntoIterator<Item = &'a mut Step>, view: &View<'_>) {
     let uid = |object: &Object| Some(object.uid().to_owned()).filter(|uid| !uid.is_empty());
     let mut replaced = BTreeSet::new();
     for step in steps.into_iter().filter(|step| step.action != Action::Hook && step.uid.is_none()) {
         // A recreate goes by the old object, also once that has been deleted.
-        let previous = cx.previous.as_ref().filter(|old| step.action == Action::Recreate && *old.id() == step.target);
-        let target = cx.observed.get(&step.target).or(previous);
+        let previous = view.previous.as_ref().filter(|old| step.action == Action::Recreate && *old.id() == step.target);
         if step.action != Action::Create && !replaced.contains(&step.target) {
-            step.uid = target.and_then(uid);
+            step.uid = view.observed.get(&step.target).or(previous).and_then(uid);
         }
         let claims = step.deleted_claims().filter(|id| !replaced.contains(id));
-        step.claim_uids = claims.filter_map(|id| Some((id.name.clone(), uid(cx.observed.get(&id)?)?))).collect();
+        step.claim_uids = claims.filter_map(|id| Some((id.name.clone(), uid(view.observed.get(&id)?)?))).collect();
         if matches!(step.action, Action::Create | Action::Recreate) {
             replaced.insert(step.target.clone());
         }
@@ -226,11 +244,10 @@ fn name_uids<'a>(steps: impl IntoIterator<Item = &'a mut Step>, cx: &Context<'_>
     }
 }
 
-/// A pod's or a Job's status can quote its environment.
-fn scrubbed(notices: impl IntoIterator<Item = Notice>, cx: &Context<'_>) -> Vec<Notice> {
-    let scrub = |notice: Notice| match notice.quotes_cluster {
-        true => Notice { message: cx.scrub(&notice.message), quotes_cluster: false, ..notice },
-        false => notice,
-    };
-    notices.into_iter().map(scrub).collect()
+/// In words and in order. Where several checks of one rule wait for the same thing, it is told once.
+fn notices(blockers: &[Blocker], view: &View<'_>) -> Vec<Notice> {
+    let mut notices: Vec<_> = blockers.iter().map(|blocker| blocker.notice(|text| view.scrub(text))).collect();
+    notices.sort();
+    notices.dedup_by(|a, b| (a.code, &a.target, &a.message, a.rule) == (b.code, &b.target, &b.message, b.rule));
+    notices
 }

@@ -57,7 +57,7 @@ pub struct Desired {
     /// The policy in force. Until [`Desired::completed`], it has only the waivers of this run.
     pub(crate) policy: Arc<Policy>,
     /// What the record is to say of the policy, from then on.
-    pub(crate) terms: Option<StoredPolicy>,
+    pub(crate) to_store: Option<StoredPolicy>,
     pub(crate) instance: Option<String>,
     pub(crate) is_recovery: bool,
 }
@@ -155,7 +155,7 @@ impl Desired {
             digest: Digest::default(),
             document: None,
             policy: Arc::default(),
-            terms: None,
+            to_store: None,
             instance: None,
             is_recovery: false,
         }

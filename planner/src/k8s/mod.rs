@@ -7,6 +7,8 @@ pub(crate) mod error;
 pub(crate) mod json;
 pub(crate) mod kinds;
 pub(crate) mod object;
+pub(crate) mod ordinal;
+pub(crate) mod pod;
 pub(crate) mod quantity;
 pub(crate) mod reader;
 pub(crate) mod request;

@@ -237,6 +237,21 @@ impl ApiError {
         ["not found", "was found"].iter().any(|words| self.message.contains(words))
     }
 
+    /// The request is not one that its account may make.
+    pub(crate) fn lacks_right_to_create(&self) -> bool {
+        self.code == 403 && self.message.contains("cannot create resource")
+    }
+
+    /// A new object needs an address, a port or a share of a quota that is in use.
+    pub(crate) fn lacks_room(&self) -> bool {
+        self.message.contains("already allocated") || self.message.contains("exceeded quota")
+    }
+
+    /// A claim's storage class is missing, or does not allow expansion.
+    pub(crate) fn forbids_resize(&self) -> bool {
+        self.message.contains("must support resize")
+    }
+
     /// The same request may work later.
     pub fn is_transient(&self) -> bool {
         // These two faults come as 500s, though no retry mends them.

@@ -1,7 +1,6 @@
 //! The parts of a StatefulSet's spec that the rules read.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -9,6 +8,7 @@ use serde_json::{Value, json};
 use super::address::Address;
 use super::json::Json;
 use super::object::{Object, ObjectRef, POD};
+use super::ordinal::{Ordinal, Ordinals};
 use super::store::Store;
 use super::volume::Volume;
 
@@ -54,8 +54,7 @@ pub(crate) struct Shape {
 
 #[derive(Clone)]
 pub(crate) struct Spec {
-    /// The members' ordinals.
-    pub members: Range<u32>,
+    pub ordinals: Ordinals,
     /// OrderedReady: the controller goes no further than the first member that is not available.
     pub ordered: bool,
     pub min_ready_seconds: i64,
@@ -77,7 +76,7 @@ impl Spec {
         let replicas = if spec["replicas"].is_null() { 1 } else { number(&spec["replicas"], MOST_MEMBERS) };
         let strategy = &spec["updateStrategy"];
         Self {
-            members: start..start + replicas,
+            ordinals: Ordinals::new(Ordinal(start), Ordinal(start + replicas)),
             ordered: spec["podManagementPolicy"] != "Parallel",
             min_ready_seconds: number(&spec["minReadySeconds"], u32::MAX).into(),
             strategy: match strategy["type"].text() {
@@ -94,18 +93,23 @@ impl Spec {
     }
 
     pub fn replicas(&self) -> u32 {
-        self.members.end - self.members.start
+        self.ordinals.len()
     }
 
     /// The lowest ordinal that the partition does not hold back.
-    pub fn first_released(&self) -> u32 {
-        self.members.start + self.strategy.partition()
+    pub fn first_released(&self) -> Ordinal {
+        self.ordinals.start.plus(self.strategy.partition())
     }
 
-    pub fn address(&self, set: &ObjectRef, ordinal: u32, pod: Option<&Object>) -> Address {
+    pub fn address(&self, set: &ObjectRef, ordinal: Ordinal, pod: Option<&Object>) -> Address {
         let name = format!("{}-{ordinal}", set.name);
         let host = format!("{name}.{}.{}.svc", self.service_name, set.namespace);
-        Address { name, ordinal, host, ip: pod.and_then(|pod| pod.status()["podIP"].as_str()).map(String::from) }
+        Address {
+            name,
+            ordinal: ordinal.0,
+            host,
+            ip: pod.and_then(|pod| pod.status()["podIP"].as_str()).map(String::from),
+        }
     }
 
     pub fn has_template(&self, name: &str) -> bool {
@@ -131,9 +135,9 @@ pub(crate) fn roster(manifest: &Object, live: Option<&Object>, objects: &Store) 
         json.put(&["spec", "replicas"], live.spec()["replicas"].clone());
     }
     let spec = Spec::parse(&json);
-    let address = |ordinal: u32| {
+    let address = |ordinal: Ordinal| {
         let pod = objects.get(&ObjectRef::of(POD, &id.namespace, format!("{}-{ordinal}", id.name)));
         spec.address(id, ordinal, pod.filter(|pod| live.is_some_and(|set| pod.is_owned_by(set))))
     };
-    spec.members.clone().map(address).collect()
+    spec.ordinals.iter().map(address).collect()
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::object::{Kind, Object, ObjectRef};
+use super::ordinal::Ordinal;
 
 /// The kinds that one API version serves, each with whether it is namespaced.
 pub type Kinds = BTreeMap<String, bool>;
@@ -54,13 +55,9 @@ impl Store {
     }
 
     /// The objects named `<prefix>-<ordinal>`.
-    pub fn numbered(&self, kind: Kind, namespace: &str, prefix: &str) -> Vec<(u32, &Object)> {
+    pub fn numbered(&self, kind: Kind, namespace: &str, prefix: &str) -> Vec<(Ordinal, &Object)> {
         let prefix = format!("{prefix}-");
-        let ordinal = |object: &Object| {
-            let digits = &object.id().name[prefix.len()..];
-            let is_canonical = digits == "0" || digits.starts_with(|c| ('1'..='9').contains(&c));
-            digits.parse::<i32>().ok().filter(|_| is_canonical).map(i32::cast_unsigned)
-        };
-        self.named(kind, namespace, &prefix).filter_map(|object| Some((ordinal(object)?, object))).collect()
+        let objects = self.named(kind, namespace, &prefix);
+        objects.filter_map(|object| Some((Ordinal::parse(&object.id().name[prefix.len()..])?, object))).collect()
     }
 }

@@ -54,7 +54,7 @@ impl World {
             .objects
             .numbered(POD, &id.namespace, &id.name)
             .into_iter()
-            .map(|(n, pod)| (n, pod.clone()))
+            .map(|(n, pod)| (n.0, pod.clone()))
             .collect::<Vec<_>>()
         {
             let matches = selects(&spec["selector"], &pod.metadata()["labels"]);

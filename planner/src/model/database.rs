@@ -104,7 +104,7 @@ impl World {
     #[doc(hidden)]
     pub fn call(&mut self, call: &HookCall) -> Result<(), String> {
         let (id, mut database, name) = (id_of(&call.probe), self.database(&call.probe), &call.member.address.name);
-        let protocol = call.member.policy.protocol();
+        let protocol = call.member.policy.profile();
         let mut outcome = Ok(());
         let has_copy = |other: &String| database.data.is_held_by(&self.claims(&id, other));
         let others = Vec::from_iter(call.probe.members.iter().map(|peer| &peer.address.name).filter(|it| *it != name));
@@ -267,7 +267,7 @@ impl World {
         let id = id_of(probe);
         let mut database = self.get(&id).map_or_else(|| self.founded(&id, probe), read);
         for peer in &probe.members {
-            let protocol = peer.policy.protocol();
+            let protocol = peer.policy.profile();
             let (all_hand_over, drain_is_final) = (protocol.all_hand_over, protocol.drain_is_final);
             let is_declared = matches!(peer.policy.adapter, Some(AdapterName::Custom | AdapterName::External));
             let old_data_wins = is_declared && peer.policy.claims.when_scaled != Some(WhenScaled::Retain);
@@ -282,7 +282,7 @@ impl World {
         let real = self.state.facts.get(&probe.cluster).and_then(|facts| facts.as_ref().ok());
         let has_had_job =
             self.state.objects.named(JOB, &id.namespace, "").any(|job| job.condition("Complete").is_some());
-        let forms_itself = probe.members.iter().all(|peer| !peer.policy.protocol().has(Hook::Form));
+        let forms_itself = probe.members.iter().all(|peer| !peer.policy.profile().has(Hook::Form));
         let is_formed = real.map_or(forms_itself || has_had_job, |facts| !facts.is_unformed);
         let said =
             |peer: &Peer| real.and_then(|facts| facts.members.get(&peer.address.name)).cloned().unwrap_or_default();

@@ -34,16 +34,23 @@ pub struct Notice {
     /// For a wait, the rule that it is for, such as `budget`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<&'static str>,
-    /// Whether the message has yet to be scrubbed.
-    #[serde(skip)]
-    pub(crate) quotes_cluster: bool,
+    /// For a wait, the one check under that rule which holds it, such as `no-pod-terminating`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<&'static str>,
+}
+
+/// What a rule has to say to a reviewer.
+#[derive(Clone)]
+pub(crate) enum Finding {
+    Refusal(Refusal),
+    Warning(Notice),
+}
+
+pub(crate) fn has_refusal(findings: &[Finding]) -> bool {
+    findings.iter().any(|finding| matches!(finding, Finding::Refusal(_)))
 }
 
 impl Notice {
-    pub(crate) fn under(self, rule: &'static str) -> Self {
-        Self { rule: Some(rule), ..self }
-    }
-
     /// The message, and then the rule in brackets.
     pub(crate) fn text(&self) -> String {
         self.rule.map_or_else(|| self.message.clone(), |rule| format!("{} [{rule}]", self.message))

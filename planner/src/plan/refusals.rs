@@ -1,6 +1,6 @@
 //! Each refusal, with its code, its cause and its remedy.
 
-use super::notice::Refusal;
+use super::notice::{Finding, Refusal};
 use crate::k8s::object::ObjectRef;
 use crate::k8s::quantity::Quantity;
 use crate::k8s::request::ApiError;
@@ -11,7 +11,7 @@ use crate::state::record::Unreadable;
 pub(crate) enum Refuse<'a> {
     ClaimShrink { from: &'a Quantity, to: &'a Quantity },
     ClassCannotExpand { class: &'a str, why: &'a str },
-    ClaimSetting { what: &'a str, from: String, to: String },
+    ClaimSetting { setting: VolumeSetting, from: String, to: String },
     ImmutableData,
     ForeignSecretData,
     Cascade(Loss),
@@ -39,10 +39,16 @@ pub(crate) enum Refuse<'a> {
     Endless,
 }
 
+pub(crate) enum VolumeSetting {
+    Class,
+    AccessModes,
+    Mode,
+}
+
 const MIGRATE: &str = "restore the old value, or make a new StatefulSet and move the data to it";
 
 impl Refuse<'_> {
-    pub fn at(self, target: &ObjectRef, field: impl Into<String>) -> Refusal {
+    pub fn at(self, target: &ObjectRef, field: impl Into<String>) -> Finding {
         let (code, message, remedy): (_, String, String) = match self {
             Self::ClaimShrink { from, to } => (
                 "claim-shrink",
@@ -54,15 +60,14 @@ impl Refuse<'_> {
                 format!("the volume can't grow, as storage class {class:?} {why}"),
                 "set allowVolumeExpansion on the class if its driver can grow volumes, or keep the old size".into(),
             ),
-            Self::ClaimSetting { what, from, to } => (
-                match what {
-                    "storage class" => "claim-class-change",
-                    "access modes" => "claim-access-mode-change",
-                    _ => "claim-volume-mode-change",
-                },
-                format!("the {what} of existing volumes can't change from {from} to {to}"),
-                MIGRATE.into(),
-            ),
+            Self::ClaimSetting { setting, from, to } => {
+                let (code, what) = match setting {
+                    VolumeSetting::Class => ("claim-class-change", "storage class"),
+                    VolumeSetting::AccessModes => ("claim-access-mode-change", "access modes"),
+                    VolumeSetting::Mode => ("claim-volume-mode-change", "volume mode"),
+                };
+                (code, format!("the {what} of existing volumes can't change from {from} to {to}"), MIGRATE.into())
+            }
             Self::ImmutableData => (
                 "immutable-field",
                 "the field can't change, and replacing the object could delete data".into(),
@@ -224,6 +229,6 @@ impl Refuse<'_> {
                 "restore the old value, or give the object a new name".into(),
             ),
         };
-        Refusal { code, target: target.clone(), field: field.into(), message, remedy }
+        Finding::Refusal(Refusal { code, target: target.clone(), field: field.into(), message, remedy })
     }
 }

@@ -97,6 +97,9 @@ pub struct Step {
     /// Whether the server has not checked the write.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unverified: bool,
+    /// Its writes have been made, and only their effect is awaited.
+    #[serde(skip)]
+    pub(crate) is_under_way: bool,
     /// A unified diff of the object, with secret values masked.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub diff: String,
@@ -136,6 +139,7 @@ impl Step {
             deletes_claims: Vec::new(),
             claim_uids: BTreeMap::new(),
             unverified: false,
+            is_under_way: false,
             diff: String::new(),
         }
     }

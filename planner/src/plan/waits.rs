@@ -5,6 +5,33 @@ use crate::k8s::object::ObjectRef;
 use crate::k8s::quantity::Quantity;
 use crate::policy::waiver::Waiver;
 
+/// An object that is waited for, and why.
+#[derive(Clone)]
+pub(crate) struct Blocker {
+    pub target: ObjectRef,
+    pub reason: Wait,
+    /// The rule that has to be waived in order to get past, if the reason does not tell.
+    pub rule: Option<&'static str>,
+    pub check: Option<&'static str>,
+}
+
+impl Blocker {
+    pub fn under(self, waiver: Waiver) -> Self {
+        Self { rule: Some(waiver.name()), ..self }
+    }
+
+    /// A pod's or a Job's status can quote its environment, so words from the cluster go through `scrub`.
+    pub fn notice(&self, scrub: impl Fn(&str) -> String) -> Notice {
+        let (code, mut message) = self.reason.clone().words();
+        if self.reason.quotes_cluster() {
+            message = scrub(&message);
+        }
+        let rule = self.rule.or(self.reason.waiver().map(Waiver::name)).unwrap_or(code);
+        Notice { code, target: self.target.clone(), message, rule: Some(rule), check: self.check }
+    }
+}
+
+#[derive(Clone)]
 pub(crate) enum Wait {
     PodNotReady(String),
     PodMissing { is_queued: bool },
@@ -19,10 +46,11 @@ pub(crate) enum Wait {
     ClaimUncollected,
     ClaimGrowing { size: Quantity, detail: String },
     PartitionInTheWay,
-    Wedged,
+    BehindClaimTemplate,
     RollingOut(String),
     JobRunning(String),
     JobFailed(String),
+    HookFailed(String),
     NotServed,
     NoAddress,
     MemberNotReady(String),
@@ -37,25 +65,37 @@ pub(crate) enum Wait {
 }
 
 impl Wait {
-    pub fn on(self, target: &ObjectRef) -> Notice {
-        let quotes_cluster = matches!(
+    pub fn on(self, target: &ObjectRef) -> Blocker {
+        Blocker { target: target.clone(), reason: self, rule: None, check: None }
+    }
+
+    fn quotes_cluster(&self) -> bool {
+        matches!(
             self,
             Self::PodNotReady(_)
                 | Self::ClaimGrowing { .. }
                 | Self::RollingOut(_)
                 | Self::JobFailed(_)
+                | Self::HookFailed(_)
                 | Self::MemberNotReady(_)
                 | Self::Unhealthy(_)
                 | Self::HealthUnknown(_)
-        );
-        let rule = match self {
-            Self::MemberNotReady(_) | Self::HealthUnknown(_) => Some(Waiver::MemberReady.name()),
-            Self::PodUnchecked(_) => Some(Waiver::PodAdmitted.name()),
+        )
+    }
+
+    fn waiver(&self) -> Option<Waiver> {
+        match self {
+            Self::MemberNotReady(_) | Self::HealthUnknown(_) => Some(Waiver::MemberReady),
+            Self::PodUnchecked(_) => Some(Waiver::PodAdmitted),
             _ => None,
-        };
+        }
+    }
+
+    /// The code and the message.
+    fn words(self) -> (&'static str, String) {
         let with =
             |text: &str, detail: String| if detail.is_empty() { text.into() } else { format!("{text}: {detail}") };
-        let (code, message) = match self {
+        match self {
             Self::PodNotReady(reason) => ("pod-not-ready", with("not ready", reason)),
             Self::PodMissing { is_queued: true } => ("pod-missing", "to be created after the pod before it".into()),
             Self::PodMissing { .. } => {
@@ -75,7 +115,7 @@ impl Wait {
                 "partition-order",
                 "not ready, and the partition can't reach it without releasing the ready pods above it".into(),
             ),
-            Self::Wedged => (
+            Self::BehindClaimTemplate => (
                 "claim-template-order",
                 "not ready, and a new claim template can reach it only after the ready pods below it; \
                  get it ready with manifests that lack that template"
@@ -84,7 +124,10 @@ impl Wait {
             Self::NotServed => ("crd-not-established", "not served yet".into()),
             Self::RollingOut(progress) => ("rollout-in-progress", progress),
             Self::JobRunning(detail) => ("job-running", with("not finished", detail)),
-            Self::JobFailed(reason) => ("job-failed", with("failed", reason)),
+            Self::JobFailed(reason) => {
+                ("job-failed", with("failed", reason) + "; change its manifest or delete it to run it again")
+            }
+            Self::HookFailed(reason) => ("job-failed", with("failed", reason)),
             Self::NoAddress => ("pod-without-address", "has no address yet".into()),
             Self::MemberNotReady(reason) => {
                 ("member-not-ready", with("the application says that it is not ready", reason))
@@ -103,7 +146,6 @@ impl Wait {
                 ("no-majority", format!("without it, quorum {quorum:?} would have {available} of {size} members ready"))
             }
             Self::Paused => ("paused", "the policy pauses the application".into()),
-        };
-        Notice { code, target: target.clone(), message, rule: rule.or(Some(code)), quotes_cluster }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Each warning, with its code.
 
-use super::notice::Notice;
+use super::notice::{Finding, Notice};
 use crate::k8s::object::ObjectRef;
 use crate::k8s::quantity::Quantity;
 use crate::k8s::request::ApiError;
@@ -22,8 +22,8 @@ pub(crate) enum Warn<'a> {
     MostIsPruned { pruned: usize, of: usize },
     FolderSkipped(&'a str),
     ClaimReused,
-    HookOwed { hook: Hook, is_missing: bool },
-    DebtsForgotten,
+    HookNotRun { hook: Hook, is_missing: bool },
+    HooksForgotten,
     LeftDrained,
     HookSkipped(&'a str),
     BudgetSpent { error: &'a ApiError, is_ready: bool },
@@ -36,7 +36,7 @@ pub(crate) enum Warn<'a> {
 }
 
 impl Warn<'_> {
-    pub fn about(self, target: &ObjectRef) -> Notice {
+    pub fn about(self, target: &ObjectRef) -> Finding {
         let (code, message) = match self {
             Self::ClaimsStayLarge { template, size } => {
                 ("claims-stay-large", format!("some {template:?} claims are larger than {size}, and stay so"))
@@ -92,7 +92,7 @@ impl Warn<'_> {
                 "is used again; if its member had left the cluster, the outdated keys on it are dropped before it joins"
                     .into(),
             ),
-            Self::HookOwed { hook, is_missing } => {
+            Self::HookNotRun { hook, is_missing } => {
                 let state = match hook {
                     Hook::Resume => "is left as it was after its handover, such as in maintenance",
                     Hook::Undrain => "is left drained, in whole or in part",
@@ -105,7 +105,7 @@ impl Warn<'_> {
                 };
                 ("hook-owed", format!("{state}, as the hook {hook} has not run; {way_out}"))
             }
-            Self::DebtsForgotten => (
+            Self::HooksForgotten => (
                 "hook-owed",
                 "has hooks that are still owed, and is deleted: a member that comes back on its claim may be left drained or in maintenance"
                     .into(),
@@ -133,6 +133,6 @@ impl Warn<'_> {
                 ("bootstrap-skipped", "does not run, as its sets or their claims are there already".into())
             }
         };
-        Notice { code, target: target.clone(), message, rule: None, quotes_cluster: false }
+        Finding::Warning(Notice { code, target: target.clone(), message, rule: None, check: None })
     }
 }

@@ -68,7 +68,7 @@ impl Policy {
         require(is_alike, "adapter", format!("differs within the cluster {:?}", set.cluster()))?;
         let has_pd = peers.iter().any(|peer| peer.role == Some(Role::Pd));
         require(set.role.is_none() || has_pd, "role", "its cluster has no set with the role pd")?;
-        let hooks = set.protocol();
+        let hooks = set.profile();
         for (hook, needed) in [(Hook::Resume, Hook::Handover), (Hook::Undrain, Hook::Drain)] {
             require(!hooks.has(hook) || hooks.has(needed), "", format!("the hook {hook} needs the hook {needed}"))?;
         }
@@ -122,7 +122,7 @@ impl Policy {
             each("fill", &policy.fill, |fill, _| all_sets("sets", &fill.sets).and(check_target(fill, object)))
         });
         quorums.and(sets).and(all_objects).map_err(|flaw| flaw.under("spec"))?;
-        match order::stages(self, objects) {
+        match order::slots(self, objects) {
             Ok(_) => Ok(()),
             Err(id) => require(false, "spec.objects", format!("the order goes round in a circle, at or before {id}")),
         }

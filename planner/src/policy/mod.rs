@@ -13,7 +13,7 @@ pub(crate) mod field;
 pub(crate) mod hook;
 pub(crate) mod objects;
 pub(crate) mod order;
-pub(crate) mod protocol;
+pub(crate) mod profile;
 pub(crate) mod sets;
 pub(crate) mod slot;
 pub(crate) mod stored;
@@ -108,10 +108,6 @@ impl Policy {
         json
     }
 
-    pub(crate) fn is_paused(&self) -> bool {
-        self.paused && !self.waives(Waiver::Paused)
-    }
-
     pub fn waives(&self, rule: Waiver) -> bool {
         self.waive.contains(&rule) || Bug::Ignores(rule.name()).is_planted()
     }
@@ -127,7 +123,7 @@ impl Policy {
             return quorums;
         }
         let is_declared = |set: &SetPolicy| self.quorums.iter().any(|quorum| quorum.sets.contains(&set.name));
-        for set in self.sets.iter().filter(|set| set.protocol().votes && !is_declared(set)) {
+        for set in self.sets.iter().filter(|set| set.profile().votes && !is_declared(set)) {
             match quorums.iter_mut().find(|quorum| quorum.name == set.cluster()) {
                 Some(quorum) => drop(quorum.sets.insert(set.name.clone())),
                 None => {

@@ -3,33 +3,34 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Policy;
-use super::slot::Stage;
+use super::sets::SetPolicy;
+use super::slot::Slot;
 use super::timing::Timing;
 use crate::k8s::object::{Object, ObjectRef, SET};
 
 #[derive(Default)]
 pub(crate) struct Order {
     /// Of the objects that have to wait for others.
-    pub stages: BTreeMap<ObjectRef, Stage>,
+    pub slots: BTreeMap<ObjectRef, Slot>,
     /// The objects that they wait for. No other is awaited early, as it may need a later one to turn ready.
     pub awaited: BTreeSet<ObjectRef>,
 }
 
 /// The error is an object that would never have its turn.
-pub(crate) fn stages(policy: &Policy, objects: &BTreeMap<ObjectRef, Object>) -> Result<Order, ObjectRef> {
+pub(crate) fn slots(policy: &Policy, objects: &BTreeMap<ObjectRef, Object>) -> Result<Order, ObjectRef> {
     let pairs = pairs(policy, objects);
     let mut order = Order { awaited: pairs.iter().map(|(first, _)| first.id().clone()).collect(), ..Order::default() };
     // Each round settles at least one more pair, unless there is a circle.
     for round in 0.. {
         let mut moved = None;
         for (first, then) in &pairs {
-            let stage = |object: &Object| match Timing::of(object) {
-                Ok(Timing::Ordinary(own)) => Some(order.stages.get(object.id()).copied().unwrap_or(own)),
+            let slot = |object: &Object| match Timing::of(object) {
+                Ok(Timing::Ordinary(own)) => Some(order.slots.get(object.id()).copied().unwrap_or(own)),
                 _ => None,
             };
-            let (Some(earlier), Some(later)) = (stage(first), stage(then)) else { continue };
+            let (Some(earlier), Some(later)) = (slot(first), slot(then)) else { continue };
             if later.at(earlier.part) <= earlier {
-                order.stages.insert(then.id().clone(), Stage { rank: earlier.rank + 1, ..earlier.at(later.part) });
+                order.slots.insert(then.id().clone(), Slot { rank: earlier.rank + 1, ..earlier.at(later.part) });
                 moved = Some(then.id());
             }
         }
@@ -51,8 +52,10 @@ fn pairs<'a>(policy: &Policy, objects: &'a BTreeMap<ObjectRef, Object>) -> Vec<(
         let earlier = object.after.iter().map(|name| name.parts()).chain(bootstrapped);
         names.extend(earlier.map(|first| (first, object.name.parts())));
     }
-    for then in policy.sets.iter().filter(|set| set.role.is_some()) {
-        let earlier = policy.sets.iter().filter(|first| first.cluster() == then.cluster() && first.role < then.role);
+    for then in &policy.sets {
+        let Some(rank) = then.profile().rank else { continue };
+        let is_earlier = |first: &&SetPolicy| first.cluster() == then.cluster() && first.profile().rank < Some(rank);
+        let earlier = policy.sets.iter().filter(is_earlier);
         names.extend(earlier.map(|first| ((SET.1, first.name.as_str()), (SET.1, then.name.as_str()))));
     }
     names.into_iter().filter_map(|(first, then)| find(first).zip(find(then))).collect()

@@ -10,6 +10,7 @@ use super::connection::Connection;
 use super::custom::Custom;
 use super::hook::Hook;
 use super::objects::Name;
+use super::profile::built_in_profile;
 
 /// The policy of one StatefulSet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -159,7 +160,13 @@ impl SetPolicy {
     }
 
     pub(crate) fn cluster(&self) -> &str {
-        self.cluster.as_deref().unwrap_or(if self.adapter == Some(AdapterName::Tidb) { "tidb" } else { &self.name })
+        let usual = || built_in_profile(self)?.cluster.as_deref();
+        self.cluster.as_deref().or_else(usual).unwrap_or(&self.name)
+    }
+
+    /// The workload whose pods the adapter needs besides the members.
+    pub(crate) fn helpers(&self) -> Option<&Name> {
+        self.sentinel.as_ref()?.workload.as_ref()
     }
 
     pub(crate) fn retires_claims(&self) -> bool {
@@ -167,7 +174,7 @@ impl SetPolicy {
             Some(WhenScaled::Retain) => false,
             Some(WhenScaled::Retire) => true,
             // A controller that is stuck deletes no claim, so under `Delete` one may be left over.
-            Some(WhenScaled::Delete) | None => self.protocol().drain_is_final,
+            Some(WhenScaled::Delete) | None => self.profile().drain_is_final,
         }
     }
 }

@@ -36,9 +36,9 @@ pub(crate) enum Part {
     Finish,
 }
 
-/// A stage starts when all before it have ended.
+/// A slot starts when all before it have ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Stage {
+pub(crate) struct Slot {
     pub phase: Phase,
     pub wave: i64,
     /// The place within the wave that the policy's order gives.
@@ -46,7 +46,7 @@ pub(crate) struct Stage {
     pub part: Part,
 }
 
-impl Stage {
+impl Slot {
     pub const RESUME: Self = Self::new(Phase::Resume, 0, Part::Finish);
 
     pub const fn new(phase: Phase, wave: i64, part: Part) -> Self {

@@ -1,15 +1,17 @@
 //! The place in the order that helm's and Argo CD's annotations give an object.
 
-use super::slot::{Part, Phase, Stage};
+use super::slot::{Part, Phase, Slot};
 use crate::k8s::error::Flaw;
 use crate::k8s::kinds::{Tier, tier};
 use crate::k8s::object::{Object, SET};
 
 pub(crate) const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
 const HELM_HOOK: &str = "helm.sh/hook";
+/// Tells the Job of this run of a hook from one that an earlier run left.
+pub(crate) const RUN_ANNOTATION: &str = "stsplan.dev/run";
 
 pub(crate) enum Timing {
-    Ordinary(Stage),
+    Ordinary(Slot),
     Hook(SyncHook),
     Skipped(String),
 }
@@ -58,8 +60,8 @@ impl Timing {
             }
         };
         let ordinary = |phase| match tier(object.id()) {
-            Tier::Foundation => Stage::new(Phase::Foundation, 0, Part::Write(Tier::Foundation)),
-            tier => Stage::new(phase, wave, Part::Write(tier)),
+            Tier::Foundation => Slot::new(Phase::Foundation, 0, Part::Write(Tier::Foundation)),
+            tier => Slot::new(phase, wave, Part::Write(tier)),
         };
         let Some(names) = names(object) else { return Ok(Self::Ordinary(ordinary(Phase::Main))) };
         let is_named = |event: &Event| names.split(',').any(|name| name.trim().eq_ignore_ascii_case(event.name));
@@ -78,7 +80,7 @@ impl Timing {
     /// The object's sync wave, if it belongs to the main phase.
     pub fn main_wave(object: &Object) -> Option<i64> {
         match Self::of(object).ok()? {
-            Self::Ordinary(stage) => (stage.phase == Phase::Main).then_some(stage.wave),
+            Self::Ordinary(slot) => (slot.phase == Phase::Main).then_some(slot.wave),
             Self::Hook(hook) => hook.events.iter().any(|event| event.phase == Phase::Main).then_some(hook.wave),
             Self::Skipped(_) => None,
         }

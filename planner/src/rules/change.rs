@@ -5,8 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::context::{Context, Verdict};
-use super::objects::hooks::RUN_ANNOTATION;
+use super::view::{Verdict, View};
 use crate::k8s::apply::defaults::{Place, canonical};
 use crate::k8s::apply::ownership::{LAST_APPLIED, Ownership};
 use crate::k8s::apply::{immutable, merge};
@@ -15,85 +14,138 @@ use crate::k8s::json::{Json, merge_patch, short_digest};
 use crate::k8s::object::{Object, ObjectRef, SET, content};
 use crate::k8s::request::{Request, Verb};
 use crate::k8s::secrets::{HIDDEN, each_secret};
+use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
+use crate::plan::step::{Action, Step};
 use crate::planted::Bug;
 use crate::policy::app::{APP_LABEL, HOME_ANNOTATION};
+use crate::policy::timing::RUN_ANNOTATION;
 
 /// A write that an object needs.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Change {
     /// Null for a new object.
     pub before: Value,
     pub after: Value,
     /// The changed fields that only a new object can have.
     pub immutable: Vec<&'static str>,
-    pub verified: bool,
+    pub is_verified: bool,
     /// Why the server has given no verdict on the object that is to replace this one, though it was asked.
     pub doubt: Option<String>,
-    /// See [`Step::overwrites`](crate::Step::overwrites).
+    /// A digest of the live values that the write replaces.
     pub overwrites: Option<String>,
-    pub wants_diff: bool,
+    pub refusals: Vec<Finding>,
 }
 
 impl Change {
-    pub fn creation(id: &ObjectRef, body: &Value, cx: &mut Context<'_>) -> Self {
+    pub fn creation(id: &ObjectRef, body: &Value, view: &View<'_>) -> Self {
+        let change = Self { after: body.clone(), ..Self::default() };
         // While a namesake is still being deleted, an apply would be judged as a change to that.
-        let verified = match cx.observed.get(id) {
-            Some(_) => verify_new(id, body, cx) == Ok(true),
-            None => cx.verify(Request::create(id, body.clone()), None),
-        };
-        Self { verified, wants_diff: cx.wants_diffs, ..Self::plain(Value::Null, body.clone()) }
+        if view.observed.get(id).is_some() {
+            return Self { doubt: None, ..change.verified_as_new(id, body, view) };
+        }
+        let (is_verified, refusal) = view.verify(Request::create(id, body.clone()), None);
+        Self { is_verified, refusals: refusal.into_iter().collect(), ..change }
     }
 
     /// `None` if applying `body` would leave the object as it is.
-    pub fn between(body: &Value, live: &Object, cx: &mut Context<'_>) -> Option<Self> {
+    pub fn between(body: &Value, live: &Object, view: &View<'_>) -> Option<Self> {
+        let id = live.id();
         let ownership = Ownership::for_applying(body, live);
         let before = content(live.json());
         let predicted = ownership.predict(body, &before);
         if before == predicted {
             return None;
         }
-        let mut change = Self::of(live.id(), before, predicted);
-        // An apply removes only what we own, so until we do, a patch stands in for it.
-        let trial = match ownership.is_in_place() {
-            true => Request::apply(live, body.clone()),
-            false => Request::patch(live, merge_patch(&change.before, &change.after)),
+        let mut change = Self::of(id, before, predicted);
+        let trial = if ownership.is_in_place() {
+            Request::apply(live, body.clone())
+        } else {
+            // An apply removes only what we own, so until we do, a patch stands in for it.
+            Request::patch(live, merge_patch(&change.before, &change.after))
         };
-        match cx.dry_run(trial, Some(live)) {
-            _ if immutable::is_silently_kept(live.id(), &change.before, &change.after) => {}
+        let verdict = view.dry_run(trial, Some(live));
+        let is_verdict_misleading = immutable::is_silently_kept(id, &change.before, &change.after);
+        match if is_verdict_misleading { Verdict::Unknown } else { verdict } {
             Verdict::Accepted(result) => {
                 let result = result.map_or_else(|| change.after.clone(), |result| content(result.json()));
                 if !merge::confirms(&change.before, &change.after, &result) {
                     return None;
                 }
-                change = Self { verified: true, ..Self::of(live.id(), change.before, result) };
+                change = Self { is_verified: true, ..Self::of(id, change.before, result) };
                 // A set's pods don't follow these fields even on a server that lets them change.
-                change.immutable.retain(|_| live.id().is(SET));
+                if !id.is(SET) {
+                    change.immutable.clear();
+                }
             }
             Verdict::Rejected(error) if matches!(error.code, 403 | 422) && !change.immutable.is_empty() => {}
-            Verdict::Rejected(error) => cx.reject(live.id(), error),
+            Verdict::Rejected(error) => change.refusals.push(view.rejection(id, error)),
             Verdict::Failed(_) | Verdict::Unknown => {}
         }
         if !change.immutable.is_empty() {
-            change.check_recreation(body, live, cx);
+            change = change.verified_as_recreate(body, live, view);
         }
-        Some(Self { wants_diff: cx.wants_diffs, overwrites: Some(change.digest_of_old_values(live)), ..change })
+        Some(Self { overwrites: Some(change.digest_of_old_values(live)), ..change })
     }
 
-    /// For an object that has been deleted in order to be replaced.
-    pub fn replacement(body: &Value, previous: &Object, cx: &mut Context<'_>) -> Self {
+    /// For an object that is deleted in order to be replaced.
+    pub fn replacement(body: &Value, previous: &Object, view: &View<'_>) -> Self {
         let before = content(previous.json());
         let predicted = Ownership::for_applying(body, previous).predict(body, &before);
-        let verified = verify_new(previous.id(), body, cx) == Ok(true);
-        Self { verified, wants_diff: cx.wants_diffs, ..Self::of(previous.id(), before, predicted) }
+        Self { doubt: None, ..Self::of(previous.id(), before, predicted).verified_as_new(previous.id(), body, view) }
     }
 
-    pub fn of(id: &ObjectRef, before: Value, after: Value) -> Self {
-        Self { immutable: immutable::changed(id, &before, &after), ..Self::plain(before, after) }
+    fn of(id: &ObjectRef, before: Value, after: Value) -> Self {
+        Self { immutable: immutable::changed(id, &before, &after), before, after, ..Self::default() }
     }
 
-    fn plain(before: Value, after: Value) -> Self {
-        Self { before, after, immutable: Vec::new(), verified: false, doubt: None, overwrites: None, wants_diff: false }
+    /// The server checks a new object in full before it finds the name taken, so 409 is a pass.
+    fn verified_as_new(mut self, id: &ObjectRef, body: &Value, view: &View<'_>) -> Self {
+        self.is_verified = false;
+        match view.dry_run(Request::new(Verb::Create, id.clone(), body.clone()), None) {
+            Verdict::Accepted(_) => self.is_verified = true,
+            Verdict::Failed(error) => self.doubt = Some(view.quote(error)),
+            // The old object has that room, and gives it up first.
+            Verdict::Rejected(error) if error.lacks_room() => {}
+            Verdict::Rejected(error) => self.refusals.push(view.rejection(id, error)),
+            Verdict::Unknown => {}
+        }
+        self
+    }
+
+    fn verified_as_recreate(mut self, body: &Value, live: &Object, view: &View<'_>) -> Self {
+        if live.id().holds_data() {
+            self.refusals.push(Refuse::ImmutableData.at(live.id(), self.immutable[0]));
+            return self;
+        }
+        self = self.verified_as_new(live.id(), body, view);
+        if Bug::RecreatesInDoubt.is_planted() {
+            self.doubt = None;
+        }
+        let (can_delete, refusal) = view.verify(Request::delete(live, "Background"), Some(live));
+        self.is_verified &= can_delete;
+        self.refusals.extend(refusal);
+        if live.id().is(SET) {
+            // Which pods restart depends on the template as webhooks leave it, which only an update can show.
+            let mut patch = merge_patch(&self.before, &self.after);
+            for field in &self.immutable {
+                patch.remove(&field.split('.').collect::<Vec<_>>());
+            }
+            if let Verdict::Accepted(Some(result)) = view.dry_run(Request::patch(live, patch), Some(live)) {
+                self.after.put(&["spec", "template"], result.spec()["template"].clone());
+            }
+        }
+        self
+    }
+
+    pub fn step(&self, action: Action, id: &ObjectRef, reason: impl Into<String>, view: &View<'_>) -> Step {
+        let mut step = Step::new(action, id.clone(), reason);
+        step.unverified = !self.is_verified;
+        step.overwrites.clone_from(&self.overwrites);
+        if view.shows_diffs {
+            step.diff = diff::unified(without_marks(&self.before), without_marks(&self.after));
+        }
+        step
     }
 
     /// A secret value counts by the version of its object, so that the digest gives nothing away.
@@ -110,23 +162,6 @@ impl Change {
         let version = live.metadata().get("generation").unwrap_or(&live.metadata()["resourceVersion"]);
         let is_secret_lost = old_secrets.iter().any(|old| !new_secrets.contains(old));
         short_digest(&(old_values, is_secret_lost.then_some(version)))
-    }
-
-    fn check_recreation(&mut self, body: &Value, live: &Object, cx: &mut Context<'_>) {
-        if live.id().holds_data() {
-            return cx.refuse(Refuse::ImmutableData.at(live.id(), self.immutable[0]));
-        }
-        let verdict = verify_new(live.id(), body, cx);
-        self.doubt = verdict.clone().err().filter(|_| !Bug::RecreatesInDoubt.is_planted());
-        self.verified = (verdict == Ok(true)) & cx.verify(Request::delete(live, "Background"), Some(live));
-        if live.id().is(SET) {
-            // Which pods restart depends on the template as webhooks leave it, which only an update can show.
-            let mut patch = merge_patch(&self.before, &self.after);
-            self.immutable.iter().for_each(|field| drop(patch.remove(&Vec::from_iter(field.split('.')))));
-            if let Verdict::Accepted(Some(result)) = cx.dry_run(Request::patch(live, patch), Some(live)) {
-                self.after.put(&["spec", "template"], result.spec()["template"].clone());
-            }
-        }
     }
 
     pub fn alters(&self, path: &[&str]) -> bool {
@@ -156,29 +191,6 @@ impl Change {
             false => "differs from its manifest",
         }
     }
-
-    pub fn diff(&self) -> String {
-        if self.wants_diff {
-            diff::unified(without_marks(&self.before), without_marks(&self.after))
-        } else {
-            String::new()
-        }
-    }
-}
-
-/// The server checks a new object in full before it finds the name taken, so 409 is a pass.
-///
-/// The error says why a dry run has failed with no verdict.
-fn verify_new(id: &ObjectRef, body: &Value, cx: &mut Context<'_>) -> Result<bool, String> {
-    let is_held_by_the_old =
-        |message: &str| message.contains("already allocated") || message.contains("exceeded quota");
-    match cx.dry_run(Request::new(Verb::Create, id.clone(), body.clone()), None) {
-        Verdict::Accepted(_) => return Ok(true),
-        Verdict::Failed(error) => return Err(cx.quote(error)),
-        Verdict::Rejected(error) if !is_held_by_the_old(&error.message) => cx.reject(id, error),
-        Verdict::Rejected(_) | Verdict::Unknown => {}
-    }
-    Ok(false)
 }
 
 /// The object without what stsplan itself has put on it.

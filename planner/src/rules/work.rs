@@ -1,65 +1,78 @@
-//! What the rules hand to the scheduler: a step to show, and what can be done about it right now.
+//! What the rules hand to the schedule: a step to show, and what can be done about it right now.
 
 use serde_json::Value;
 
 use crate::k8s::apply::ownership::Ownership;
 use crate::k8s::object::{Object, ObjectRef};
 use crate::k8s::request::Request;
-use crate::plan::notice::Notice;
 use crate::plan::step::Step;
+use crate::plan::waits::Blocker;
 use crate::state::facts::HookCall;
-use crate::state::record::Owed;
+use crate::state::procedures::{Begun, Recreate, Stage};
 
-pub(crate) struct Move {
+pub(crate) struct Task {
     /// `None` for a pure wait.
     pub step: Option<Step>,
     pub now: Now,
 }
 
+impl Task {
+    pub fn new(step: Step, now: Now) -> Self {
+        Self { step: Some(step), now }
+    }
+
+    pub fn without_step(now: Now) -> Self {
+        Self { step: None, now }
+    }
+}
+
 pub(crate) enum Now {
-    Send(Work),
-    Wait(Vec<Notice>),
+    Send(Box<Work>),
+    Wait(Vec<Blocker>),
     /// No wait will help. A hook's mark is recorded, so that the next run tries again.
-    Fail(Notice, Option<String>),
+    Fail(Box<Blocker>, Option<String>),
     /// Only a mark in the release's record is left to make.
     Mark(String),
     /// Every hook of the release has run.
     FinishRelease,
 }
 
-impl Now {
-    pub fn wait(notice: Notice) -> Self {
-        Self::Wait(vec![notice])
+impl From<Work> for Now {
+    fn from(work: Work) -> Self {
+        Self::Send(Box::new(work))
+    }
+}
+
+impl From<Blocker> for Now {
+    fn from(blocker: Blocker) -> Self {
+        Self::Wait(vec![blocker])
     }
 }
 
 /// The next writes of a step. Most steps take one round of these; a recreate takes several.
+#[derive(Default)]
 pub(crate) struct Work {
     pub summary: String,
     pub requests: Vec<Request>,
     /// Sent if a PodDisruptionBudget refuses.
     pub fallback: Option<Request>,
+    /// A hook to run, in place of any request.
+    pub call: Option<HookCall>,
     /// Only one such work goes in a pass.
-    pub disruptive: bool,
-    /// The object to record as being replaced, before anything is sent.
-    pub recreating: Option<Value>,
-    /// What to record of a set's application, before anything is sent.
-    pub owed: Option<Box<(ObjectRef, Owed)>>,
-    pub call: Option<Box<HookCall>>,
+    pub is_disruptive: bool,
+    /// What the record has to say before anything is sent, so that a crash can't lose it.
+    pub begins: Option<Begins>,
+}
+
+pub(crate) enum Begins {
+    Recreate(Recreate),
+    /// For a member of this set.
+    Member(ObjectRef, Begun),
 }
 
 impl Work {
     pub fn new(summary: impl Into<String>, requests: impl IntoIterator<Item = Request>) -> Self {
-        let requests = requests.into_iter().collect();
-        Self {
-            summary: summary.into(),
-            requests,
-            fallback: None,
-            disruptive: false,
-            recreating: None,
-            owed: None,
-            call: None,
-        }
+        Self { summary: summary.into(), requests: requests.into_iter().collect(), ..Self::default() }
     }
 
     /// Applies `body`, after taking over the fields that kubectl or helm set.
@@ -69,29 +82,11 @@ impl Work {
     }
 
     pub fn disruptive(self) -> Self {
-        Self { disruptive: true, ..self }
+        Self { is_disruptive: true, ..self }
     }
 
-    pub fn owing(self, set: &ObjectRef, owed: Owed) -> Self {
-        Self { owed: (!owed.is_empty()).then(|| Box::new((set.clone(), owed))), ..self }
+    /// As a stage of replacing the object `old`.
+    pub fn recreating(self, stage: Stage, old: Value) -> Self {
+        Self { begins: Some(Begins::Recreate(Recreate { stage, old })), ..self }
     }
-}
-
-/// Writes that can be sent now, for one step.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Operation {
-    /// The step, without its number. It has to be approved.
-    pub step: Step,
-    /// What these writes do, for progress lines and Events.
-    pub summary: String,
-    /// To be sent in order, until one fails. Pass each through [`Request::following`] with the reply before it.
-    #[doc(hidden)]
-    pub requests: Vec<Request>,
-    /// To be sent if a PodDisruptionBudget refuses.
-    #[doc(hidden)]
-    pub fallback: Option<Request>,
-    /// A hook to run, in place of any request.
-    #[doc(hidden)]
-    pub call: Option<HookCall>,
 }

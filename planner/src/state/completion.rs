@@ -23,8 +23,8 @@ use crate::policy::{Policy, field};
 
 impl Desired {
     pub(crate) fn completed(&self, observed: &Observed, record: Option<&Record>) -> Cow<'_, Self> {
-        let stored = record.and_then(|record| record.terms.as_ref());
-        let Some(declared) = self.document.as_ref().or(stored.map(|terms| &terms.declared)) else {
+        let stored = record.and_then(|record| record.policy.as_ref());
+        let Some(declared) = self.document.as_ref().or(stored.map(|stored| &stored.declared)) else {
             return Cow::Borrowed(self);
         };
         let is_dropped = |name: &str| {
@@ -32,7 +32,7 @@ impl Desired {
             inventory.any(|id| id.is(SET) && id.name == name && !self.objects.contains_key(id))
         };
         let (mut policy, mut leftover) = (declared.clone(), Policy::default());
-        for earlier in stored.iter().flat_map(|terms| [&terms.declared, &terms.leftover]) {
+        for earlier in stored.iter().flat_map(|stored| [&stored.declared, &stored.leftover]) {
             policy.inherit(earlier, is_dropped, &mut leftover);
         }
         policy.waive.extend(&self.policy.waive);
@@ -40,15 +40,15 @@ impl Desired {
             desired: Self { policy: Arc::new(policy), ..self.clone() },
             observed,
             previous: record.and_then(Record::previous),
-            stored_values: stored.map(|terms| terms.first_values.clone()).unwrap_or_default(),
+            stored_values: stored.map(|stored| stored.first_values.clone()).unwrap_or_default(),
             first_values: BTreeMap::new(),
         };
         // Counts may be preserved, so members can be listed only after that.
         completion.edit_each(Completion::override_and_preserve);
         completion.edit_each(Completion::fill);
         let first_values = if self.objects.is_empty() { completion.stored_values } else { completion.first_values };
-        let terms = StoredPolicy { declared: declared.clone(), leftover, first_values };
-        Cow::Owned(Self { terms: Some(terms).filter(|terms| *terms != StoredPolicy::default()), ..completion.desired })
+        let to_store = StoredPolicy { declared: declared.clone(), leftover, first_values };
+        Cow::Owned(Self { to_store: (to_store != StoredPolicy::default()).then_some(to_store), ..completion.desired })
     }
 }
 

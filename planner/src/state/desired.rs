@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::needs::find;
 use super::observed::Observed;
+use super::procedures::Procedures;
 use super::record::{Record, Unreadable};
 use crate::input::desired::{Aim, Desired};
 use crate::input::manifests::Manifests;
@@ -41,7 +42,7 @@ impl Desired {
             false => Record {
                 serial: record.serial,
                 instance: record.instance,
-                recreating: record.recreating,
+                procedures: Procedures { recreate: record.procedures.recreate, ..Procedures::default() },
                 later_fields: record.later_fields,
                 ..Record::default()
             },

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::k8s::address::Address;
 use crate::k8s::object::{Object, ObjectRef};
-use crate::planted::Bug;
 use crate::policy::hook::Hook;
 use crate::policy::sets::SetPolicy;
 
@@ -95,11 +94,6 @@ impl MemberFacts {
     /// There was no answer. The member may be serving, so nothing is taken down while it runs.
     pub fn unknown(why: impl Into<String>) -> Self {
         Self { trouble: Some(why.into()), ..Self::default() }
-    }
-
-    /// Why nothing is known of the member, if nothing is.
-    pub(crate) fn silence(&self) -> Option<&String> {
-        self.trouble.as_ref().filter(|_| !self.is_confirmed && !Bug::TakesSilenceForNo.is_planted())
     }
 }
 

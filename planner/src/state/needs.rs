@@ -9,6 +9,7 @@ use super::record::Record;
 use crate::input::desired::Desired;
 use crate::k8s::json::Json;
 use crate::k8s::object::{CLAIM, Object, ObjectRef, POD, SET};
+use crate::k8s::ordinal::Ordinals;
 use crate::k8s::request::Query;
 use crate::k8s::statefulset::{POD_NAME_LABEL, Spec};
 use crate::policy::app::APP_LABEL;
@@ -84,7 +85,7 @@ fn match_labels(set: &Object) -> String {
 ///
 /// That is enough only while a set stays and keeps its members. Otherwise its survey asks for [`of_all_sets`].
 fn of_these_sets(ids: &[&ObjectRef], desired: &Desired, record: &Record, observed: &Observed) -> Option<Vec<Query>> {
-    if record.recreating.is_some() || 2 * ids.len() > MOST_LISTS {
+    if record.procedures.recreate.is_some() || 2 * ids.len() > MOST_LISTS {
         return None;
     }
     let mut lists = Vec::new();
@@ -104,14 +105,17 @@ fn of_these_sets(ids: &[&ObjectRef], desired: &Desired, record: &Record, observe
 /// Only for a set whose controller counts no pod but its members. That count can lag, so the ordinals next to theirs,
 /// where a pod that is leaving would be, are read too.
 fn by_ordinal(set: &Object, [pods, claims]: &[Query; 2], most: usize) -> Option<Vec<Query>> {
-    let Spec { members, templates, .. } = Spec::parse(set.json());
-    let ordinals = members.start.saturating_sub(1)..=members.end;
-    let is_whole = set.is_synced() && set.status()["replicas"] == members.len();
-    if !is_whole || ordinals.clone().count() + members.len() * templates.len() > most {
+    let Spec { ordinals, templates, .. } = Spec::parse(set.json());
+    let nearby = Ordinals::new(ordinals.start.previous(), ordinals.end.next());
+    let is_whole = set.is_synced() && set.status()["replicas"] == ordinals.len();
+    if !is_whole || nearby.len() as usize + ordinals.len() as usize * templates.len() > most {
         return None;
     }
-    let (name, named) = (&set.id().name, |list: &Query, name| Query { name: Some(name), ..list.clone() });
-    let own = templates.iter().flat_map(|template| members.clone().map(move |ordinal| (&template.name, ordinal)));
-    let claims = own.map(|(template, ordinal)| named(claims, format!("{template}-{name}-{ordinal}")));
-    Some(ordinals.map(|ordinal| named(pods, format!("{name}-{ordinal}"))).chain(claims).collect())
+    let set = &set.id().name;
+    let named = |list: &Query, name: String| Query { name: Some(name), ..list.clone() };
+    let mut lists: Vec<_> = nearby.iter().map(|ordinal| named(pods, format!("{set}-{ordinal}"))).collect();
+    for template in &templates {
+        lists.extend(ordinals.iter().map(|ordinal| named(claims, format!("{}-{set}-{ordinal}", template.name))));
+    }
+    Some(lists)
 }

@@ -5,16 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::migration;
 use super::observed::Observed;
+use super::procedures::Procedures;
 use crate::k8s::json::Json;
 use crate::k8s::object::{Object, ObjectRef};
+use crate::k8s::ordinal::Ordinal;
 use crate::k8s::reader::read;
 use crate::k8s::request::{Request, Verb};
 use crate::k8s::statefulset::Shape;
 use crate::policy::app::App;
 use crate::policy::stored::StoredPolicy;
 
-const FORMAT_VERSION: i64 = 1;
+/// Version 2 differs from 1 only in how it keeps the procedures that are under way.
+const FORMAT_VERSION: i64 = 2;
 pub(crate) const RECORD_LABEL: &str = "stsplan.dev/record";
 pub(crate) const RECORD_KEY: &str = "record.json";
 
@@ -28,15 +32,14 @@ pub(crate) struct Record {
     pub instance: Option<String>,
     /// Written ahead of the objects. Only what is here, and still carries our label, is ever pruned.
     pub inventory: BTreeSet<ObjectRef>,
-    /// The object that is being replaced, as it was. Of the data of a ConfigMap or a Secret, only what others own.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub recreating: Option<Value>,
+    #[serde(skip_serializing_if = "Procedures::is_empty")]
+    pub procedures: Procedures,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub notes: BTreeMap<String, Notes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<Release>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub terms: Option<StoredPolicy>,
+    #[serde(rename = "terms", skip_serializing_if = "Option::is_none")]
+    pub policy: Option<StoredPolicy>,
     /// What a later release has added. It is written back as it is.
     #[serde(flatten)]
     pub later_fields: BTreeMap<String, Value>,
@@ -46,7 +49,7 @@ pub(crate) struct Record {
 #[derive(Clone)]
 pub(crate) enum Unreadable {
     Damaged(String),
-    /// A later release has written a policy or a debt that this one could not honour.
+    /// A later release has written a policy or a procedure that this one could not honour.
     Newer {
         place: String,
         name: String,
@@ -84,13 +87,11 @@ pub(crate) struct Notes {
     /// The UIDs of pods that were there when one of those changed.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub misconfigured: BTreeSet<String>,
-    #[serde(skip_serializing_if = "Owed::is_empty")]
-    pub owed: Owed,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<Bootstrap>,
     /// Where nothing checks a returning member's data: the ordinals that are known not to have been drained.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub undrained: BTreeSet<u32>,
+    pub undrained: BTreeSet<Ordinal>,
     #[serde(flatten)]
     pub later_fields: BTreeMap<String, Value>,
 }
@@ -103,34 +104,12 @@ pub(crate) struct Source {
     pub version: Option<String>,
 }
 
-/// What has been started in a set's application, and has to be finished or undone.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Owed {
-    /// The ordinals of members that have been asked to hand over.
-    pub resumptions: BTreeSet<u32>,
-    /// The ordinals of members that are on their way out, from the drain until the last trace is seen to.
-    pub departures: BTreeSet<u32>,
-    pub rebalance: bool,
-}
-
-impl Owed {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
-    pub fn add(&mut self, more: &Self) {
-        self.resumptions.extend(&more.resumptions);
-        self.departures.extend(&more.departures);
-        self.rebalance |= more.rebalance;
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Bootstrap {
     /// With the UID of a Job that was there before the sets were, and so is of an earlier cluster.
-    Owed {
+    #[serde(rename = "owed")]
+    Due {
         leftover: Option<String>,
     },
     Done,
@@ -160,11 +139,15 @@ impl Record {
         let mut value: Value = serde_json::from_str(stored.json()["data"][RECORD_KEY].text())
             .map_err(|_| Unreadable::Damaged(format!("its {RECORD_KEY} is missing or not JSON")))?;
         let version = value.remove(&["formatVersion"]).unwrap_or_default().int();
-        if version != FORMAT_VERSION {
-            let cause = format!("it has format version {version}, and this stsplan reads version {FORMAT_VERSION}");
-            return Err(Unreadable::Damaged(cause));
-        }
-        read(&value, false).map(Some).map_err(|flaw| match &flaw.unknown {
+        let record = match version {
+            1 => migration::from_version_1(value),
+            FORMAT_VERSION => read(&value, false),
+            _ => {
+                let cause = format!("it has format version {version}, and this stsplan reads up to {FORMAT_VERSION}");
+                return Err(Unreadable::Damaged(cause));
+            }
+        };
+        record.map(Some).map_err(|flaw| match &flaw.unknown {
             Some(name) => Unreadable::Newer { place: flaw.place(), name: name.clone() },
             None => Unreadable::Damaged(format!("it has been edited, and {} is not valid", flaw.place())),
         })
@@ -174,24 +157,24 @@ impl Record {
         self.notes.entry(id.key()).or_default()
     }
 
-    /// Drops the notes that are empty, or are about objects that are gone. Debts stay, as a set may come back on its claims.
+    /// Drops the notes that are empty, or are about objects that are gone. Procedures stay, as a set may come back on
+    /// its claims.
     pub fn tidy(&mut self) {
         let members: BTreeSet<String> = self.inventory.iter().map(ObjectRef::key).collect();
-        for (_, notes) in self.notes.iter_mut().filter(|(key, _)| !members.contains(*key)) {
-            *notes = Notes { owed: std::mem::take(&mut notes.owed), ..Notes::default() };
-        }
-        self.notes.retain(|_, notes| *notes != Notes::default());
+        self.notes.retain(|key, notes| members.contains(key) && *notes != Notes::default());
+        self.procedures.members.retain(|_, under_way| !under_way.is_empty());
     }
 
     /// The object that is being replaced.
     pub fn previous(&self) -> Option<Object> {
-        Object::new(self.recreating.clone()?)
+        Object::new(self.procedures.recreate.as_ref()?.old.clone())
     }
 
     /// A compare-and-swap against the record as it was observed.
     pub fn write(&self, app: &App, observed: &Observed) -> Request {
         let mut value = json!(self);
-        value.put(&["formatVersion"], FORMAT_VERSION);
+        // The oldest version that can hold it, so that an earlier release can still read an application at rest.
+        value.put(&["formatVersion"], if self.procedures.is_empty() { 1 } else { FORMAT_VERSION });
         let data = json!({RECORD_KEY: value.to_string()});
         if let Some(stored) = observed.get(&app.record()) {
             return Request::patch(stored, json!({"data": data}));

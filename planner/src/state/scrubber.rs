@@ -25,7 +25,12 @@ impl Scrubber {
     pub fn new(desired: &Desired, observed: &Observed) -> Self {
         let record = desired.record(observed).ok().flatten().unwrap_or_default();
         let live = desired.objects.keys().chain(&record.inventory).filter_map(|id| observed.get(id));
-        let objects = desired.objects.values().chain(live).map(|object| object.json()).chain(&record.recreating);
+        let objects = desired
+            .objects
+            .values()
+            .chain(live)
+            .map(|object| object.json())
+            .chain(record.procedures.recreate.iter().map(|recreate| &recreate.old));
         let mut needles = BTreeSet::new();
         for object in objects.filter(|object| object["data"][RECORD_KEY].is_null()) {
             each_secret(&mut object.clone(), &mut |_, value| needles.extend(spellings(value.text())));

@@ -182,7 +182,8 @@ fn salt(object: &Value) -> String {
 /// Edits the old object within a record. Any other object comes back as it is.
 fn edit_recreated(record: &Object, edit: impl FnOnce(&mut Value)) -> Object {
     let mut contents: Value = serde_json::from_str(record.json()["data"][RECORD_KEY].text()).unwrap_or_default();
-    let Some(old) = contents.get_mut("recreating") else { return record.clone() };
+    let place = if contents["formatVersion"] == 1 { "/recreating" } else { "/procedures/recreate/old" };
+    let Some(old) = contents.pointer_mut(place) else { return record.clone() };
     edit(old);
     record.edited(|json| json.put(&["data", RECORD_KEY], contents.to_string()))
 }

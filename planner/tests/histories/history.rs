@@ -53,11 +53,19 @@ impl History {
     /// The live sets, and one that has been deleted in order to be made anew.
     pub fn sets(&self) -> Vec<Value> {
         let mut sets = Vec::from_iter(self.all("StatefulSet").iter().map(|set| set.json().clone()));
-        let old = self.record()["recreating"].take();
+        let old = self.record()["procedures"]["recreate"]["old"].take();
         if old["kind"] == "StatefulSet" && sets.iter().all(|set| set["metadata"]["name"] != old["metadata"]["name"]) {
             sets.push(old);
         }
         sets
+    }
+
+    /// The ordinals of a set's members that the record has as on their way out.
+    pub fn departures(&self, set: &str) -> Vec<u32> {
+        let begun = self.record()["procedures"]["members"][format!("StatefulSet/default/{set}")].take();
+        let departing =
+            begun.as_array().into_iter().flatten().filter(|it| it["stage"] == "drain" || it["stage"] == "scale-down");
+        departing.map(|it| it["member"].as_u64().unwrap() as u32).collect()
     }
 
     pub fn is_an_apply(&self) -> bool {

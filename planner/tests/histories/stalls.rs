@@ -24,8 +24,8 @@ pub fn with_good_images(history: &History, waits: &[Wait]) -> Option<&'static st
         waits.iter().any(|wait| wait.0 == "claim-template-order") && history.all("Pod").iter().any(lacks_a_claim);
     let is_buried = |set: &Value| {
         let name = set["metadata"]["name"].as_str().unwrap();
-        let owed = history.record()["notes"][format!("StatefulSet/default/{name}")]["owed"].take();
-        let is_departing = |it: &u32| owed["departures"].as_array().is_some_and(|all| all.contains(&(*it).into()));
+        let departures = history.departures(name);
+        let is_departing = |it: &u32| departures.contains(it);
         ordinals(set).rev().skip(1).filter(is_departing).any(|it| is_put_out(history, &format!("{name}-{it}")))
     };
     let lacks_majority = waits.iter().any(|wait| wait.0 == "no-majority") && history.sets().iter().any(is_buried);

@@ -191,10 +191,17 @@ impl Checker {
         self.violation.get_or_insert(Violation { promise, message, position: self.history.len() });
     }
 
-    /// Whether the application's record has a field of this name that is not an empty list.
-    fn is_on_record(&self, field: &str) -> bool {
-        let mut records = self.cluster.all().filter_map(|it| it.json()["data"]["record.json"].as_str());
-        records.any(|record| record.split(field).skip(1).any(|rest| !rest.starts_with("\":[]")))
+    /// The procedures that the application's record has as under way.
+    fn procedures(&self) -> Value {
+        let record = self.cluster.all().find_map(|object| object.json()["data"]["record.json"].as_str());
+        let record: Value = serde_json::from_str(record.unwrap_or_default()).unwrap_or_default();
+        record["procedures"].clone()
+    }
+
+    fn is_departure_on_record(&self) -> bool {
+        let procedures = self.procedures();
+        let mut begun = procedures["members"].as_object().into_iter().flat_map(|sets| sets.values()).flat_map(items);
+        begun.any(|begun| begun["stage"] == "drain" || begun["stage"] == "scale-down")
     }
 
     pub fn begin<'a>(&mut self, command: Command, manifests: impl Iterator<Item = &'a Object>, policy: Value) {
@@ -202,8 +209,9 @@ impl Checker {
             Command::Restart { .. } => self.cluster.sets.values().cloned().collect(),
             Command::Apply { .. } | Command::Destroy { .. } => manifests.cloned().collect(),
         };
-        self.is_paused =
-            policy["paused"] == true && !limits::is_waived(&policy, "paused") && !self.is_on_record("recreating");
+        self.is_paused = policy["paused"] == true
+            && !limits::is_waived(&policy, "paused")
+            && self.procedures()["recreate"].is_null();
         self.restarts.clear();
         self.sets_that_delete.extend(self.manifests.iter().filter(|m| deletes_claims(m.json())).map(name_of));
         let discards = |set: &&Object| {
@@ -250,7 +258,7 @@ impl Checker {
         self.is_calm = !is_in_motion && self.cluster.members().all(|(name, _)| self.cluster.is_available(&name));
         self.was_whole = self.cluster.members().all(|(name, _)| !self.disruptions.databases.lacks(&name))
             && !outcome::has_half_departure(&plan);
-        self.disruptions.is_undisturbed = self.is_calm && self.was_whole && !self.is_on_record("departures");
+        self.disruptions.is_undisturbed = self.is_calm && self.was_whole && !self.is_departure_on_record();
         self.performed.clear();
         self.put_off.clear();
         (self.plan, self.shown_at) = (Some(plan), self.position);

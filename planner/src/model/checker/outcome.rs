@@ -88,7 +88,7 @@ pub(super) fn has_half_departure(plan: &Plan) -> bool {
 }
 
 fn unstarted(plan: &Plan) -> impl Iterator<Item = &Step> {
-    plan.steps.iter().filter(|step| !step.reason.ends_with("under way"))
+    plan.steps.iter().filter(|step| !step.is_under_way)
 }
 
 fn is_same(a: &Step, b: &Step) -> bool {

@@ -9,9 +9,10 @@ use crate::k8s::json::Json;
 use crate::k8s::object::{Object, ObjectRef, POD};
 use crate::k8s::quantity::Quantity;
 use crate::k8s::request::{ApiError, Request, Verb};
+use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
-use crate::policy::waiver::Waiver;
-use crate::rules::context::{Context, Verdict, key_of};
+use crate::policy::Waiver;
+use crate::rules::view::{Verdict, View, key_of};
 
 /// The pod that a workload's controller would make.
 pub(crate) struct NextPod<'a> {
@@ -23,29 +24,38 @@ pub(crate) struct NextPod<'a> {
     /// The pod whose share of a quota it gets, if that is known.
     pub predecessor: Option<&'a Object>,
     /// The server is asked again whenever this changes.
-    pub turn: usize,
+    pub round: usize,
+}
+
+pub(crate) enum Admission {
+    NoObjection,
+    /// With why the server has given no verdict, though it was asked.
+    Unchecked(String),
+    Refused(Box<Finding>),
 }
 
 impl NextPod<'_> {
-    /// Refuses a pod that the server rejects. Returns why there is no verdict, if the dry run has failed.
-    pub fn check(&self, cx: &mut Context<'_>) -> Option<String> {
+    pub fn admission(&self, view: &View<'_>) -> Admission {
         let (id, request) = (self.workload.id(), self.request());
-        let error = match cx.dry_run_once(format!("{} {}", key_of(&request, None), self.turn), request) {
-            Verdict::Accepted(_) | Verdict::Unknown => return None,
-            Verdict::Failed(error) => return Some(cx.quote(error)),
+        let error = match view.dry_run_once(format!("{} {}", key_of(&request, None), self.round), request) {
+            Verdict::Accepted(_) | Verdict::Unknown => return Admission::NoObjection,
+            Verdict::Failed(error) => return Admission::Unchecked(view.quote(error)),
             Verdict::Rejected(error) => error,
         };
-        let lacks_the_right = error.code == 403 && error.message.contains("cannot create resource");
+        let lacks_the_right = error.lacks_right_to_create();
         if error.code == 422 && !error.field.is_empty() {
-            cx.reject(id, &ApiError { field: format!("spec.template.{}", error.field), ..error.clone() });
-        } else if cx.desired.policy.waives(Waiver::PodAdmitted) || self.fits_once_its_predecessor_is_gone(error) {
-            return None;
-        } else if cx.changes_admission && !lacks_the_right {
-            return Some(cx.quote(error));
+            let error = ApiError { field: format!("spec.template.{}", error.field), ..error.clone() };
+            Admission::Refused(view.rejection(id, &error).into())
+        } else if view.policy().waives(Waiver::PodAdmitted) || self.fits_once_its_predecessor_is_gone(error) {
+            Admission::NoObjection
+        } else if view.earlier.changes_admission && !lacks_the_right {
+            Admission::Unchecked(view.quote(error))
         } else if self.is_needed || !lacks_the_right {
-            cx.refuse(Refuse::PodNotAdmitted { cause: cx.quote(error), lacks_the_right }.at(id, "spec.template"));
+            let refusal = Refuse::PodNotAdmitted { cause: view.quote(error), lacks_the_right };
+            Admission::Refused(refusal.at(id, "spec.template").into())
+        } else {
+            Admission::NoObjection
         }
-        None
     }
 
     fn request(&self) -> Request {

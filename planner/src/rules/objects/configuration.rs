@@ -4,28 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::Pending;
 use crate::k8s::json::Json;
 use crate::k8s::object::{CONFIG_MAP, DAEMON_SET, DEPLOYMENT, Object, ObjectRef, SECRET, SET};
+use crate::plan::notice::Finding;
 use crate::plan::warnings::Warn;
-use crate::rules::context::Context;
+use crate::rules::ruling::Effects;
+use crate::rules::view::View;
 
-pub(crate) fn warn_of_stale_pods(pending: &Pending, cx: &mut Context<'_>) {
-    if cx.changing_configuration.is_empty() {
-        return;
+pub(crate) fn stale_pods(view: &View<'_>) -> Vec<Finding> {
+    let Effects { changing_configuration, restarting, .. } = &view.earlier;
+    if changing_configuration.is_empty() {
+        return Vec::new();
     }
     let mut users: BTreeMap<ObjectRef, Vec<String>> = BTreeMap::new();
-    for (id, manifest) in &cx.desired.objects {
-        let is_running = id.is_any(&[SET, DEPLOYMENT, DAEMON_SET]) && cx.observed.get(id).is_some();
-        if is_running && !pending.restarting.contains(id) && manifest.spec()["replicas"] != 0 {
-            sources(manifest).intersection(&cx.changing_configuration).for_each(|source| {
+    for (id, manifest) in &view.desired.objects {
+        let is_running = id.is_any(&[SET, DEPLOYMENT, DAEMON_SET]) && view.observed.get(id).is_some();
+        if is_running && !restarting.contains(id) && manifest.spec()["replicas"] != 0 {
+            for source in sources(manifest).intersection(changing_configuration) {
                 users.entry(source.clone()).or_default().push(id.to_string());
-            });
+            }
         }
     }
-    for (source, users) in users {
-        cx.warn(Warn::StaleConfiguration { users: users.join(", ") }.about(&source));
-    }
+    users.iter().map(|(source, users)| Warn::StaleConfiguration { users: users.join(", ") }.about(source)).collect()
 }
 
 /// The ConfigMaps and Secrets that a workload's pods read, through variables or volumes.

@@ -2,88 +2,131 @@
 
 use std::cmp::Reverse;
 
-use super::cascade;
 use crate::input::desired::{Aim, Losses};
 use crate::k8s::kinds::{Tier, tier};
 use crate::k8s::object::{CLAIM, DAEMON_SET, DEPLOYMENT, JOB, Object, ObjectRef, POD, SET};
 use crate::k8s::request::Request;
+use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
 use crate::plan::step::{Action, Step};
 use crate::plan::warnings::Warn;
-use crate::policy::slot::{Part, Phase, Stage};
+use crate::planted::Bug;
+use crate::policy::Waiver;
+use crate::policy::slot::{Part, Phase, Slot};
 use crate::policy::timing::{self, Timing};
-use crate::rules::context::Context;
-use crate::rules::subject::terminating;
-use crate::rules::work::{Move, Now, Work};
-use crate::state::cascade::Loss;
+use crate::rules::existing::terminating;
+use crate::rules::rule::Rule;
+use crate::rules::ruling::{Effects, Ruling};
+use crate::rules::view::View;
+use crate::rules::work::{Now, Task, Work};
+use crate::state::cascade::{Cascades, Loss};
+
+/// Where an owner can't be read, any object might be what keeps a claim from being collected.
+const OWNERS_KNOWN: Rule<fn(&Cascades<'_>) -> Option<Loss>> = Rule {
+    name: "owners-known",
+    waiver: Some(Waiver::OwnersKnown),
+    check: |cascades| cascades.unreadable.clone().map(Loss::Possible),
+};
+
+/// The data that the garbage collector would delete along with an object.
+fn loss(owner: &Object, view: &View<'_>) -> Option<Loss> {
+    let cascades = view.cascades(&owner.id().namespace);
+    match cascades.lost_with(owner) {
+        Some(holder) if !Bug::IgnoresCascade.is_planted() => Some(Loss::Certain(holder.clone())),
+        Some(_) | None => OWNERS_KNOWN.in_force(view.policy()).and_then(|check| check(&cascades)),
+    }
+}
+
+/// For an object that has to be deleted if the change is to go on.
+pub(super) fn refusal_to_delete(owner: &Object, view: &View<'_>) -> Option<Finding> {
+    Some(Refuse::Cascade(loss(owner, view)?).at(owner.id(), ""))
+}
 
 /// Whether a member that has no manifest goes. If it stays, a warning says why.
-pub(crate) fn is_removed(member: &Object, cx: &mut Context<'_>) -> bool {
-    let id = member.id();
-    let is_destroy = matches!(cx.desired.aim, Aim::Destroy(_));
-    let argo_options = member.annotation("argocd.argoproj.io/sync-options").unwrap_or_default();
-    let is_pinned = member.annotation("helm.sh/resource-policy") == Some("keep")
-        || argo_options.contains(if is_destroy { "Delete=false" } else { "Prune=false" });
+pub(crate) fn is_removed(member: &Object, view: &View<'_>) -> Ruling<bool> {
+    let (id, desired) = (member.id(), view.desired);
+    let stays = |warning: Warn<'_>| Ruling::new(false).with_findings([warning.about(id)]);
+    let goes = || {
+        let effects = Effects { has_changes: true, pruned: vec![id.clone()], ..Effects::default() };
+        Ruling { effects, ..Ruling::new(true) }
+    };
+    let (is_destroy, prunes) = match desired.aim {
+        Aim::Restart { .. } => return Ruling::new(false),
+        Aim::Converge { prune } => (false, prune),
+        Aim::Destroy(_) => (true, true),
+    };
     // A chart may render a hook only on install, though its Secret is needed ever after.
     let is_lasting_hook = timing::is_hook(member) && !id.is_any(&[JOB, POD]);
-    let desired = cx.desired;
-    let warning = match desired.aim {
-        Aim::Restart { .. } => return false,
-        _ if cx.desired.skipped.contains_key(id) || (is_lasting_hook && !is_destroy) => return false,
-        _ if is_pinned => Warn::Kept("an annotation says to keep it"),
-        Aim::Destroy(Losses::All) if id.is(CLAIM) => return true,
-        _ if id.holds_data() => Warn::Kept("that could delete data; delete it by hand if you mean to"),
-        _ if member.controller().is_some_and(|owner| owner["uid"].as_str() != desired.instance.as_deref())
-            && !is_destroy =>
-        {
-            Warn::Kept("a controller has taken it over")
+    if desired.skipped.contains_key(id) || (is_lasting_hook && !is_destroy) {
+        return Ruling::new(false);
+    }
+    if is_pinned(member, is_destroy) {
+        return stays(Warn::Kept("an annotation says to keep it"));
+    }
+    if id.is(CLAIM) && desired.aim == Aim::Destroy(Losses::All) {
+        return goes();
+    }
+    if id.holds_data() {
+        return stays(Warn::Kept("that could delete data; delete it by hand if you mean to"));
+    }
+    if !is_destroy && member.controller().is_some_and(|owner| owner["uid"].as_str() != desired.instance.as_deref()) {
+        return stays(Warn::Kept("a controller has taken it over"));
+    }
+    if !prunes {
+        return stays(Warn::NotPruned);
+    }
+    if member.is_terminating() {
+        return goes();
+    }
+    match loss(member, view) {
+        // A destroy ends by deleting the record, so no later run could come back to this object.
+        Some(loss @ Loss::Possible(_)) if is_destroy => {
+            Ruling::new(false).with_findings([Refuse::Cascade(loss).at(id, "")])
         }
-        Aim::Converge { prune: false } => Warn::NotPruned,
-        _ if member.is_terminating() => return true,
-        Aim::Converge { prune: true } | Aim::Destroy(_) => match cascade::loss(member, cx) {
-            // A destroy ends by deleting the record, so no later run could come back to this object.
-            Some(loss @ Loss::Possible(_)) if is_destroy => {
-                cx.refuse(Refuse::Cascade(loss).at(id, ""));
-                return false;
-            }
-            Some(loss) => Warn::Cascade(loss),
-            None => return true,
-        },
-    };
-    cx.warn(warning.about(id));
-    false
+        Some(loss) => stays(Warn::Cascade(loss)),
+        None => goes(),
+    }
+}
+
+fn is_pinned(member: &Object, is_destroy: bool) -> bool {
+    let argo_options = member.annotation("argocd.argoproj.io/sync-options").unwrap_or_default();
+    member.annotation("helm.sh/resource-policy") == Some("keep")
+        || argo_options.contains(if is_destroy { "Delete=false" } else { "Prune=false" })
 }
 
 /// The reverse of the order of creation.
-pub(crate) fn stage(member: &Object) -> Stage {
-    let tier = tier(member.id());
-    let part = match tier {
-        _ if member.id().is(SET) => Part::RemoveSets,
-        Tier::Workload | Tier::Extension | Tier::Interceptor => Part::RemoveObjects(Reverse(tier)),
-        _ => Part::RemoveRest(Reverse(tier)),
+pub(crate) fn slot(member: &Object) -> Slot {
+    let part = match tier(member.id()) {
+        Tier::Workload if member.id().is(SET) => Part::RemoveSets,
+        tier @ (Tier::Workload | Tier::Extension | Tier::Interceptor) => Part::RemoveObjects(Reverse(tier)),
+        tier @ (Tier::Foundation | Tier::Configuration | Tier::Binding) => Part::RemoveRest(Reverse(tier)),
     };
-    Stage::new(Phase::Prune, -Timing::main_wave(member).unwrap_or(0), part)
+    Slot::new(Phase::Prune, -Timing::main_wave(member).unwrap_or(0), part)
 }
 
 /// A workload is not gone until its pods are.
-pub(crate) fn propagation(id: &ObjectRef) -> &'static str {
+pub(super) fn propagation(id: &ObjectRef) -> &'static str {
     if id.is_any(&[JOB, DEPLOYMENT, DAEMON_SET]) { "Foreground" } else { "Background" }
 }
 
-pub(crate) fn reason(cx: &Context<'_>) -> &'static str {
-    if matches!(cx.desired.aim, Aim::Destroy(_)) { "the application is destroyed" } else { "not in the manifests" }
+pub(crate) fn reason(view: &View<'_>) -> &'static str {
+    if matches!(view.desired.aim, Aim::Destroy(_)) { "the application is destroyed" } else { "not in the manifests" }
 }
 
-pub(crate) fn delete(live: &Object, cx: &mut Context<'_>) -> Move {
-    let mut step = Step::new(Action::Delete, live.id().clone(), reason(cx));
-    step.unverified = !cx.verify(Request::delete(live, "Background"), None);
-    step.deletes_claims.extend(live.id().is(CLAIM).then(|| live.id().name.clone()));
-    Move { step: Some(step).filter(|_| !live.is_terminating()), now: deletion(live) }
+pub(crate) fn rule(live: &Object, view: &View<'_>) -> Ruling {
+    let (is_verified, refusal) = view.verify(Request::delete(live, "Background"), None);
+    let mut step = Step::new(Action::Delete, live.id().clone(), reason(view));
+    step.unverified = !is_verified;
+    if live.id().is(CLAIM) {
+        step.deletes_claims.push(live.id().name.clone());
+    }
+    let task = Task { step: (!live.is_terminating()).then_some(step), now: deletion(live) };
+    Ruling::new(Some(task)).with_findings(refusal)
 }
 
 pub(crate) fn deletion(live: &Object) -> Now {
-    match live.is_terminating() {
-        true => Now::wait(terminating(live)),
-        false => Now::Send(Work::new("deleted", [Request::delete(live, propagation(live.id()))])),
+    if live.is_terminating() {
+        return terminating(live).into();
     }
+    Work::new("deleted", [Request::delete(live, propagation(live.id()))]).into()
 }

@@ -4,46 +4,46 @@ use super::jobs::{self, Outcome};
 use crate::k8s::json::Json;
 use crate::k8s::object::{CLAIM, CRD, DAEMON_SET, DEPLOYMENT, JOB, Object};
 use crate::k8s::volume::Volume;
-use crate::plan::notice::Notice;
 use crate::plan::waits::Wait;
 use crate::plan::warnings::Warn;
-use crate::rules::context::Context;
+use crate::rules::ruling::Ruling;
 use crate::rules::volumes::Growth;
-use crate::rules::work::{Move, Now};
+use crate::rules::work::{Now, Task};
 
 /// What is still to be waited for.
-pub(crate) fn of(live: &Object, cx: &mut Context<'_>) -> Option<Move> {
+pub(crate) fn rule(live: &Object) -> Ruling {
     let id = live.id();
     let now = if id.is(JOB) {
-        match jobs::outcome(live) {
-            Outcome::Succeeded => return None,
-            // Whoever suspended it decides when it runs.
-            Outcome::Running(_) if live.spec()["suspend"] == true => return None,
-            Outcome::Running(notice) => Now::wait(notice),
-            Outcome::Failed(notice) => {
-                let message = format!("{}; change its manifest or delete it to run it again", notice.message);
-                Now::Fail(Notice { message, ..notice }, None)
-            }
-        }
+        job(live)
     } else if id.is(CLAIM) {
-        Now::wait(growth(live, cx)?)
+        return claim(live);
     } else if id.is(CRD) && live.condition("Established").is_none() {
-        Now::wait(Wait::NotServed.on(id))
+        Some(Wait::NotServed.on(id).into())
     } else if id.is_any(&[DEPLOYMENT, DAEMON_SET]) && live.spec()["paused"] != true {
-        Now::wait(rollout(live)?.on(id))
+        rollout(live).map(|wait| wait.on(id).into())
     } else {
-        return None;
+        None
     };
-    Some(Move { step: None, now })
+    Ruling::new(now.map(Task::without_step))
 }
 
-fn growth(claim: &Object, cx: &mut Context<'_>) -> Option<Notice> {
-    let size = Volume::parse(claim.json()).size?;
-    match Growth::toward(&size, claim)? {
-        Growth::OnNode { .. } => cx.warn(Warn::ClaimNeedsRestart.about(claim.id())),
-        growth => return Some(growth.wait(&size, claim)),
+fn job(live: &Object) -> Option<Now> {
+    match jobs::outcome(live) {
+        Outcome::Succeeded => None,
+        // Whoever suspended it decides when it runs.
+        Outcome::Running(_) if live.spec()["suspend"] == true => None,
+        Outcome::Running(detail) => Some(Wait::JobRunning(detail).on(live.id()).into()),
+        Outcome::Failed(reason) => Some(Now::Fail(Wait::JobFailed(reason).on(live.id()).into(), None)),
     }
-    None
+}
+
+fn claim(live: &Object) -> Ruling {
+    let Some(size) = Volume::parse(live.json()).size else { return Ruling::new(None) };
+    match Growth::toward(&size, live) {
+        None => Ruling::new(None),
+        Some(Growth::OnNode { .. }) => Ruling::new(None).with_findings([Warn::ClaimNeedsRestart.about(live.id())]),
+        Some(growth) => Ruling::new(Some(Task::without_step(growth.wait(&size, live).into()))),
+    }
 }
 
 fn rollout(live: &Object) -> Option<Wait> {

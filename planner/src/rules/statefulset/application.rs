@@ -1,291 +1,186 @@
-//! What the application in a set's pods has said, and the hooks that follow from it.
+//! What the application in a set's pods has said, and what has been started in it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::member::Health;
-use super::outages::{Outage, notices};
-use super::{Act, Goal, Set, gates};
-use crate::k8s::object::ObjectRef;
-use crate::plan::notice::Notice;
-use crate::plan::step::{Action, Step};
-use crate::plan::waits::Wait;
+use super::Set;
+use crate::k8s::ordinal::Ordinal;
+use crate::k8s::pod::Health;
 use crate::planted::Bug;
+use crate::policy::Waiver;
 use crate::policy::hook::Hook;
-use crate::policy::protocol::Protocol;
-use crate::policy::sets::AdapterName;
-use crate::policy::waiver::Waiver;
-use crate::rules::work::{Now, Work};
-use crate::state::facts::{Facts, HookCall, MemberFacts, Peer, Probe};
-use crate::state::record::Owed;
-
-/// One cluster's answer, which its sets share.
-pub(super) struct Answer {
-    pub probe: Arc<Probe>,
-    /// The error says why nothing is known.
-    pub facts: Result<Facts, String>,
-}
+use crate::policy::profile::Profile;
+use crate::rules::disruption::health::{Answer, MEMBER_READY, Readiness};
+use crate::rules::disruption::outage::Tally;
+use crate::state::facts::{MemberFacts, Peer};
+use crate::state::procedures::UnderWay;
 
 #[derive(Default)]
 pub(super) struct Application {
     /// `None` without an adapter, before the bootstrap, and when the whole cluster is wound up.
     pub answer: Option<Arc<Answer>>,
     /// Without the hooks that are waived.
-    pub protocol: Protocol,
-    pub owed: Owed,
+    pub profile: Profile,
+    /// Those of the recorded stages that this run sees to.
+    pub under_way: UnderWay,
     /// Whether there is more to a departure than the scale-down.
     pub tracks_departures: bool,
     pub is_unformed: bool,
-    /// The members that run and have not answered, each with why.
-    pub silent: BTreeMap<u32, String>,
-    pub unjoined: BTreeSet<u32>,
-    pub drained: BTreeSet<u32>,
-    pub to_hand_over: BTreeSet<u32>,
+    pub quorums: Vec<Tally>,
+    /// Another set of its cluster or its quorums is to have members.
+    pub expects_other_sets: bool,
+    reports: BTreeMap<Ordinal, Report>,
+}
+
+/// What is known of one member. Each flag is set only on the application's word.
+#[derive(Default)]
+struct Report {
+    /// `None` if it is not running, or its cluster has yet to be formed.
+    readiness: Option<Readiness>,
+    is_unjoined: bool,
+    is_drained: bool,
+    /// It leads something that it has not handed over.
+    leads: bool,
 }
 
 impl Application {
-    /// `None` without an adapter.
-    pub fn facts(&self) -> Option<Result<&Facts, &String>> {
-        self.answer.as_ref().map(|answer| answer.facts.as_ref())
+    pub fn peers(&self) -> &[Peer] {
+        self.answer.as_ref().map_or(&[], |answer| &answer.probe.members)
+    }
+
+    pub fn is_unjoined(&self, member: Ordinal) -> bool {
+        self.reports.get(&member).is_some_and(|report| report.is_unjoined)
+    }
+
+    pub fn unjoined(&self) -> impl Iterator<Item = Ordinal> {
+        self.reports.iter().filter(|(_, report)| report.is_unjoined).map(|(member, _)| *member)
+    }
+
+    pub fn set_unjoined(&mut self, member: Ordinal, is_unjoined: bool) {
+        if self.profile.has(Hook::Join) {
+            self.reports.entry(member).or_default().is_unjoined = is_unjoined;
+        }
+    }
+
+    pub fn is_drained(&self, member: Ordinal) -> bool {
+        self.reports.get(&member).is_some_and(|report| report.is_drained)
+    }
+
+    pub fn leads(&self, member: Ordinal) -> bool {
+        self.reports.get(&member).is_some_and(|report| report.leads)
+    }
+
+    /// Why nothing is known of a member that is running, if nothing is.
+    pub fn silence(&self, member: Ordinal) -> Option<&String> {
+        match self.reports.get(&member)?.readiness.as_ref()? {
+            Readiness::Unknown(why) => Some(why),
+            Readiness::Ready | Readiness::NotReady(_) => None,
+        }
+    }
+
+    pub fn assume_called(&mut self, hook: Hook, member: Ordinal) {
+        let report = self.reports.entry(member).or_default();
+        match hook {
+            Hook::Form => self.is_unformed = false,
+            Hook::Join => report.is_unjoined = false,
+            Hook::Rebalance => self.under_way.end_joins(),
+            Hook::Handover => report.leads = false,
+            Hook::Resume => self.under_way.end_handover(member),
+            Hook::Drain => report.is_drained = true,
+            Hook::Undrain | Hook::Forget => self.under_way.end_departure(member),
+        }
     }
 }
 
-impl Set {
-    pub(super) fn peer(&self, ordinal: u32) -> Peer {
-        let member = self.members.get(&ordinal);
-        Peer {
-            address: self.now.address(&self.id, ordinal, member.map(|member| &member.pod)),
-            pod: member.filter(|member| member.is_running()).map(|member| member.pod.clone()),
-            policy: self.policy.clone(),
-            is_staying: self.wanted.members.contains(&ordinal),
-            is_outdated: self.outdated.contains(&ordinal),
-            container: self.now.container.clone(),
-        }
+/// The member, as an adapter is told of it.
+pub(super) fn peer(set: &Set, ordinal: Ordinal) -> Peer {
+    let member = set.members.get(ordinal);
+    Peer {
+        address: set.spec.current.address(&set.id, ordinal, member.map(|member| &member.pod)),
+        pod: member.filter(|member| member.is_running()).map(|member| member.pod.clone()),
+        policy: set.policy.clone(),
+        is_staying: set.wanted().contains(ordinal),
+        is_outdated: set.members.outdated.contains(&ordinal),
+        container: set.spec.current.container.clone(),
     }
+}
 
-    pub(super) fn hear(&mut self, answer: Arc<Answer>) {
-        let mut protocol = self.policy.protocol();
-        protocol.hooks.retain(|hook| !self.rules.waives(hook.rule()));
-        let mut application = Application { protocol, ..Application::default() };
-        let is_in_order = self.is_partitioned() || self.is_wedged();
-        for ordinal in self.now.members.clone() {
-            let (Ok(facts), true) = (&answer.facts, self.exists()) else { break };
-            let said = facts.members.get(&self.pod_name(ordinal));
-            let says = |holds: fn(&MemberFacts) -> bool| said.is_some_and(holds);
-            let is_unjoined = says(|it| it.is_unjoined) && application.protocol.has(Hook::Join) && !facts.is_unformed;
-            application.unjoined.extend(is_unjoined.then_some(ordinal));
-            application.drained.extend((says(|it| it.is_drained) || facts.is_unformed).then_some(ordinal));
-            let Some(member) = self.members.get_mut(&ordinal).filter(|member| member.is_running()) else { continue };
-            member.is_leader = says(|it| it.is_leader);
-            let leads =
-                if application.protocol.all_hand_over { !says(|it| it.is_handed_over) } else { member.is_leader };
-            application.to_hand_over.extend((leads && !is_unjoined).then_some(ordinal));
-            let silence = said.map_or(Some("its adapter says nothing of it".into()), |it| it.silence().cloned());
-            let is_silent = silence.is_some() && !member.has_stopped(self.now.container.as_deref());
-            if is_silent && !facts.is_unformed {
-                application.silent.extend(silence.clone().map(|why| (ordinal, why)));
-            }
-            if member.health.is_ready() && !facts.is_unformed && !self.rules.waives(Waiver::MemberReady) {
-                member.trouble = said.filter(|_| !is_silent).and_then(|it| it.trouble.clone());
-                member.silence = silence;
-            }
-            if member.trouble.is_some() {
-                member.health = Health::Unready;
-                // Where pods go in a fixed order, a repair could wait for ever in front of the join that would mend it.
-                self.sick.extend((member.stale.is_some() && !(is_unjoined && is_in_order)).then_some(ordinal));
+/// Takes the answer of the set's cluster into the set.
+pub(super) fn hear(set: &mut Set, answer: Arc<Answer>) {
+    let mut profile = set.policy.profile();
+    profile.hooks.retain(|hook| !set.app_policy.waives(hook.rule()));
+    set.application = Application { profile, ..Application::default() };
+    if let Ok(facts) = &answer.facts {
+        set.application.is_unformed = facts.is_unformed;
+        if set.exists() {
+            for ordinal in set.current().iter() {
+                let said = facts.members.get(&set.pod_name(ordinal));
+                let report = report_on(set, ordinal, said);
+                correct_health(set, ordinal, &report, said.is_some_and(|said| said.is_leader));
+                set.application.reports.insert(ordinal, report);
             }
         }
-        application.is_unformed = answer.facts.as_ref().is_ok_and(|facts| facts.is_unformed);
-        self.application = Application { answer: Some(answer), ..application };
     }
+    set.application.answer = Some(answer);
+}
 
-    /// Whether no other member is known to be up to date. A member that is down may then have writes that no other has.
-    pub(super) fn may_hold_the_last_copy(&self, ordinal: u32) -> bool {
-        let Application { answer: Some(answer), drained, unjoined, .. } = &self.application else { return false };
-        let name = self.pod_name(ordinal);
-        let is_up_to_date = |peer: &Peer| {
-            let said = answer.facts.as_ref().ok().and_then(|facts| facts.members.get(&peer.address.name));
-            peer.pod.is_some() && said.is_some_and(|said| said.trouble.is_none() && !said.is_drained)
-        };
-        let has_data = self.claims_kept_for(ordinal).next().is_some()
-            && !drained.contains(&ordinal)
-            && !unjoined.contains(&ordinal);
-        has_data
-            && !answer.probe.members.iter().any(|peer| peer.address.name != name && is_up_to_date(peer))
-            && !self.rules.waives(Waiver::Drain)
-            && !Bug::DropsLastCopy.is_planted()
-    }
-
-    /// A member whose scale-down has been reverted too late: it has to leave before it can come back.
-    pub(super) fn is_expelled(&self, ordinal: u32) -> bool {
-        let Application { protocol, owed, drained, .. } = &self.application;
-        protocol.drain_is_final
-            && owed.departures.contains(&ordinal)
-            && drained.contains(&ordinal)
-            && self.now.members.contains(&ordinal)
-            && self.wanted.members.contains(&ordinal)
-    }
-
-    /// Finishes or undoes what the record says has been started.
-    pub(super) fn owed_act(&self) -> Option<Act> {
-        let owed = &self.application.owed;
-        let is_reverted = |it: &&u32| self.now.members.contains(it) && self.wanted.members.contains(it);
-        let reverted =
-            owed.departures.iter().filter(is_reverted).find_map(|&ordinal| match self.is_expelled(ordinal) {
-                true => self.is_at_an_end(ordinal).then_some(Act::ScaleDown(ordinal)),
-                false => Some(Act::Call(Hook::Undrain, ordinal)),
-            });
-        let resumption = || {
-            let protocol = &self.application.protocol;
-            let leaves_handed_over = !(protocol.has(Hook::Drain) && protocol.drain_hands_over);
-            let is_leaving = |ordinal: u32| self.next_to_leave() == Some(ordinal) && leaves_handed_over;
-            let mut present = owed.resumptions.range(self.now.members.clone()).filter(|_| self.cluster().is_some());
-            present.find(|ordinal| !self.is_due_a_restart(**ordinal) && !is_leaving(**ordinal))
-        };
-        (self.aftermath().or(reverted)).or_else(|| resumption().map(|ordinal| Act::Call(Hook::Resume, *ordinal)))
-    }
-
-    /// For a set without a manifest. One that is being removed also ends the departure that it has started, and sheds
-    /// the sick members that would hold up the rest of their cluster or quorum.
-    pub(super) fn finish(&self) -> Option<Act> {
-        let Goal::Remove = self.goal else {
-            // Without a manifest there is no mending a broken pod, so what would wait for one is left on record.
-            return self.owed_act().filter(|act| match act {
-                Act::Call(Hook::Resume, ordinal) => !self.is_stopped(*ordinal),
-                Act::Call(..) => {
-                    self.application.answer.iter().flat_map(|it| &it.probe.members).any(|it| it.pod.is_some())
-                }
-                Act::SeeOff(_) => self.members.range(self.now.members.clone()).all(|(_, it)| !it.health.is_sick()),
-                _ => true,
-            });
-        };
-        let has_peers = self.cluster().is_some() || !self.quorums.is_empty();
-        let is_urgent = self.is_departing() || (has_peers && self.drop_sick_member().is_some());
-        self.aftermath().or_else(|| self.removal_acts().pop().filter(|_| is_urgent))
-    }
-
-    fn is_stopped(&self, ordinal: u32) -> bool {
-        self.members.get(&ordinal).is_none_or(|member| !member.is_running())
-    }
-
-    fn is_departing(&self) -> bool {
-        let mut departures = self.application.owed.departures.iter();
-        departures.any(|ordinal| self.now.members.contains(ordinal) && !self.wanted.members.contains(ordinal))
-    }
-
-    /// All that makes the application whole, before any more of it is disrupted.
-    pub(super) fn mend(&self) -> Option<Act> {
-        let Application { protocol, owed, is_unformed, unjoined, .. } = &self.application;
-        let whole = |hook: Hook, is_due: bool| {
-            (is_due && protocol.has(hook) && !self.wanted.members.is_empty())
-                .then_some(Act::Call(hook, self.wanted.members.start))
-        };
-        let joining = || unjoined.range(self.wanted.members.clone()).find(|it| !owed.departures.contains(it));
-        self.owed_act()
-            .or_else(|| self.scale_up_at_once())
-            .or_else(|| whole(Hook::Form, *is_unformed))
-            .or_else(|| joining().map(|ordinal| Act::Call(Hook::Join, *ordinal)))
-            .or_else(|| self.scale_down().filter(|_| self.is_departing()))
-            .or_else(|| self.scale_up())
-            .or_else(|| whole(Hook::Rebalance, owed.rebalance))
-    }
-
-    /// `act`, unless the member has to hand over first.
-    pub(super) fn after_handover(&self, ordinal: u32, act: Act) -> Act {
-        let Application { protocol, to_hand_over, .. } = &self.application;
-        let is_due = protocol.has(Hook::Handover) && to_hand_over.contains(&ordinal) && !self.has_no_peer();
-        if is_due { Act::Call(Hook::Handover, ordinal) } else { act }
-    }
-
-    pub(super) fn describe_call(&self, hook: Hook, ordinal: u32) -> Option<Step> {
-        let reason = match hook {
-            Hook::Form => "make a cluster of its members".into(),
-            Hook::Join => "add it to the cluster".into(),
-            Hook::Rebalance if self.policy.adapter == Some(AdapterName::RedisCluster) => {
-                format!("share out the slots, with replicasPerMaster: {}", self.policy.replicas_per_master())
-            }
-            Hook::Rebalance => "share out the data".into(),
-            Hook::Handover => "move its leadership away".into(),
-            Hook::Resume => "let it lead again".into(),
-            Hook::Drain => "take it out of the cluster".into(),
-            Hook::Undrain => "it is to stay after all".into(),
-            Hook::Forget => "clear away what is left of it".into(),
-        };
-        let step = Step::new(Action::Hook, self.target_of(hook, ordinal), format!("{hook}: {reason}"));
-        self.application.protocol.has(hook).then_some(Step { hook: Some(hook), ..step })
-    }
-
-    fn target_of(&self, hook: Hook, ordinal: u32) -> ObjectRef {
-        if matches!(hook, Hook::Form | Hook::Rebalance) { self.id.clone() } else { self.pod_id(ordinal) }
-    }
-
-    pub(super) fn perform_call(&self, hook: Hook, ordinal: u32, outages: &[Outage]) -> Now {
-        let Some(answer) = &self.application.answer else { return Now::Wait(Vec::new()) };
-        let waits = self.obstacles_to(hook, ordinal, outages).or_else(|| self.unknown(hook.rule()).map(|it| vec![it]));
-        if let Some(waits) = waits {
-            return Now::Wait(waits);
+fn report_on(set: &Set, ordinal: Ordinal, said: Option<&MemberFacts>) -> Report {
+    let Application { profile, is_unformed, .. } = &set.application;
+    let says = |holds: fn(&MemberFacts) -> bool| said.is_some_and(holds);
+    let is_unjoined = says(|said| said.is_unjoined) && profile.has(Hook::Join) && !is_unformed;
+    let report = Report { is_unjoined, is_drained: says(|said| said.is_drained) || *is_unformed, ..Report::default() };
+    let Some(member) = set.members.get(ordinal).filter(|member| member.is_running()) else { return report };
+    let leads = if profile.all_hand_over { !says(|said| said.is_handed_over) } else { says(|said| said.is_leader) };
+    let readiness = match readiness_in(said) {
+        // The kubelet's word is proof enough.
+        Readiness::Unknown(why) if member.has_stopped(set.spec.current.container.as_deref()) => {
+            Readiness::NotReady(why)
         }
-        let target = self.target_of(hook, ordinal);
-        let call = HookCall { hook, member: self.peer(ordinal), probe: answer.probe.clone(), target, serial: 0 };
-        Now::Send(
-            Work { call: Some(call.into()), ..Work::new("done", []) }
-                .disruptive()
-                .owing(&self.id, self.debt(hook, ordinal)),
-        )
-    }
+        readiness => readiness,
+    };
+    Report { leads: leads && !is_unjoined, readiness: (!is_unformed).then_some(readiness), ..report }
+}
 
-    fn obstacles_to(&self, hook: Hook, ordinal: u32, outages: &[Outage]) -> Option<Vec<Notice>> {
-        let own = || notices(&self.outages());
-        match hook {
-            Hook::Handover if self.is_due_a_restart(ordinal) => self.gate(gates::BOUNCE, ordinal, outages),
-            Hook::Drain if self.application.owed.departures.contains(&ordinal) => {
-                self.gate(gates::DRAIN_UNDER_WAY, ordinal, outages)
-            }
-            Hook::Handover | Hook::Drain => self.gate(gates::SCALE_DOWN, ordinal, outages),
-            // Such a member can't start until the cluster expects it.
-            Hook::Join if self.application.protocol.grows_by_one => None,
-            Hook::Join | Hook::Resume => self.is_stopped(ordinal).then(own),
-            Hook::Form | Hook::Rebalance => self.wanted.members.clone().any(|it| self.is_stopped(it)).then(own),
-            Hook::Undrain | Hook::Forget => None,
-        }
-        .filter(|waits| !waits.is_empty())
+fn readiness_in(said: Option<&MemberFacts>) -> Readiness {
+    let Some(said) = said else { return Readiness::Unknown("its adapter says nothing of it".into()) };
+    match said.trouble.clone() {
+        None => Readiness::Ready,
+        Some(why) if said.is_confirmed || Bug::TakesSilenceForNo.is_planted() => Readiness::NotReady(why),
+        Some(why) => Readiness::Unknown(why),
     }
+}
 
-    /// The wait for an application that does not answer, unless `rule` is waived.
-    pub(super) fn unknown(&self, rule: Waiver) -> Option<Notice> {
-        let why = self.application.facts()?.err().filter(|_| !self.rules.waives(rule))?;
-        Some(Wait::HealthUnknown(why.clone()).on(&self.id).under(rule.name()))
+/// A member whose pod is ready counts as ready only if its application agrees.
+fn correct_health(set: &mut Set, ordinal: Ordinal, report: &Report, is_leader: bool) {
+    // Where pods go in a fixed order, a repair could wait for ever in front of the join that would mend it.
+    let joins_first = report.is_unjoined && set.has_fixed_order();
+    let Some(member) = set.members.get_mut(ordinal).filter(|member| member.is_running()) else { return };
+    member.is_leader = is_leader;
+    if let (Some(check), Some(readiness)) = (MEMBER_READY.in_force(&set.app_policy), &report.readiness)
+        && member.health.is_ready()
+    {
+        member.symptom = check(readiness).map(Box::new);
     }
-
-    /// What the record has to say before a hook is run, so that a crash can't lose it.
-    fn debt(&self, hook: Hook, ordinal: u32) -> Owed {
-        let protocol = &self.application.protocol;
-        Owed {
-            resumptions: BTreeSet::from_iter((hook == Hook::Handover && protocol.has(Hook::Resume)).then_some(ordinal)),
-            departures: BTreeSet::from_iter((hook == Hook::Drain).then_some(ordinal)),
-            rebalance: matches!(hook, Hook::Join | Hook::Undrain) && protocol.has(Hook::Rebalance),
+    if member.says_it_is_not_ready() {
+        member.health = Health::Unready;
+        if member.outdated.is_some() && !joins_first {
+            set.members.repairs.insert(ordinal);
         }
     }
+}
 
-    pub(super) fn assume_called(&mut self, hook: Hook, ordinal: u32) {
-        let debt = self.debt(hook, ordinal);
-        let application = &mut self.application;
-        application.owed.add(&debt);
-        match hook {
-            Hook::Form => application.is_unformed = false,
-            Hook::Join => drop(application.unjoined.remove(&ordinal)),
-            Hook::Rebalance => application.owed.rebalance = false,
-            Hook::Handover => drop(application.to_hand_over.remove(&ordinal)),
-            Hook::Resume => drop(application.owed.resumptions.remove(&ordinal)),
-            Hook::Drain => drop(application.drained.insert(ordinal)),
-            Hook::Undrain | Hook::Forget => drop(application.owed.departures.remove(&ordinal)),
-        }
-    }
-
-    /// Whether members leave only after the roll, so that data never has to move to an older version. A partition can't
-    /// be stepped past members that are to leave.
-    pub fn shrinks_last(&self) -> bool {
-        let has_to_step = self.is_partitioned() && !self.wanted.members.is_empty();
-        self.application.answer.is_some() && !self.rules.waives(Waiver::FullyUpdated) && !has_to_step
-    }
+/// Whether no other member is known to be up to date. A member that is down may then have writes that no other has.
+pub(super) fn may_hold_the_last_copy(set: &Set, ordinal: Ordinal) -> bool {
+    let Some(answer) = &set.application.answer else { return false };
+    let name = set.pod_name(ordinal);
+    let is_up_to_date = |peer: &Peer| {
+        peer.pod.is_some()
+            && answer.of(&peer.address.name).is_some_and(|said| said.trouble.is_none() && !said.is_drained)
+    };
+    let has_data =
+        set.storage.has_data(ordinal) && !set.application.is_drained(ordinal) && !set.application.is_unjoined(ordinal);
+    has_data
+        && !answer.probe.members.iter().any(|peer| peer.address.name != name && is_up_to_date(peer))
+        && !set.app_policy.waives(Waiver::Drain)
+        && !Bug::DropsLastCopy.is_planted()
 }

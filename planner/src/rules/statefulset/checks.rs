@@ -1,135 +1,152 @@
 //! A set's refusals and warnings.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
 
-use super::member::Health;
-use super::{Goal, Set};
+use super::{Set, groups, scaling};
+use crate::input::desired::Aim;
 use crate::k8s::apply::ownership::Ownership;
 use crate::k8s::json::Json;
 use crate::k8s::object::Object;
+use crate::k8s::pod::Health;
 use crate::k8s::request::Request;
 use crate::k8s::statefulset::{MOST_MEMBERS, REVISION_LABEL};
+use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
 use crate::plan::warnings::Warn;
-use crate::rules::context::{Context, Verdict};
-use crate::rules::volumes;
+use crate::policy::profile;
+use crate::rules::disruption::limits::{self, Shrink};
+use crate::rules::view::{Verdict, View};
+use crate::rules::volumes::VolumeChange;
+use crate::state::record::Notes;
 
 /// A pod's revision label is the set's name and 11 more characters, and a label holds 63.
 const LONGEST_NAME: usize = 52;
 
-/// Signs that a readiness probe asks about the whole cluster.
-const QUORUM_PROBES: [&str; 6] =
-    ["_cluster/health", "cluster_state", "endpoint health", "ready=1", "quorum", "health_overview"];
-
-impl Set {
-    /// Whether the spec can be reached. `outcome` is the set as it would be.
-    pub(super) fn check_spec(&self, outcome: &Value, cx: &mut Context<'_>) -> bool {
-        let Goal::Match(manifest) = &self.goal else { return true };
-        let (id, refusals) = (&self.id, cx.refusals.len());
-        if id.name.len() > LONGEST_NAME && self.members.is_empty() {
-            cx.refuse(Refuse::SetName.at(id, "metadata.name"));
-        }
-        let spec = &outcome["spec"];
-        if !(0..=MOST_MEMBERS.into()).contains(&spec["replicas"].int()) || spec["ordinals"]["start"].int() < 0 {
-            cx.refuse(Refuse::TooManyMembers(MOST_MEMBERS).at(id, "spec.replicas"));
-        }
-        if let Some(base) = self.subject.base() {
-            self.check_templates(cx);
-            self.check_ordinals(manifest, cx);
-            self.check_partition(manifest, base, outcome, cx);
-        }
-        cx.refusals.len() == refusals
+/// What keeps the set from reaching its manifest. `outcome` is the set as it would be.
+pub(super) fn of_spec(set: &Set, outcome: &Value, notes: &Notes, view: &View<'_>) -> Vec<Finding> {
+    let Some(manifest) = set.spec.manifest() else { return Vec::new() };
+    let (mut findings, spec) = (Vec::new(), &outcome["spec"]);
+    if set.id.name.len() > LONGEST_NAME && set.members.is_empty() {
+        findings.push(Refuse::SetName.at(&set.id, "metadata.name"));
     }
+    if !(0..=MOST_MEMBERS.into()).contains(&spec["replicas"].int()) || spec["ordinals"]["start"].int() < 0 {
+        findings.push(Refuse::TooManyMembers(MOST_MEMBERS).at(&set.id, "spec.replicas"));
+    }
+    if let Some(base) = set.spec.existing.base() {
+        findings.extend(of_ordinals(set, manifest, view));
+        findings.extend(of_partition(set, manifest, base, outcome, notes));
+    }
+    findings
+}
 
-    fn check_templates(&self, cx: &mut Context<'_>) {
-        for old in &self.now.templates {
-            let claims = Vec::from_iter(self.claims.iter().filter(|c| c.template == old.name).map(|c| &c.object));
-            match self.wanted.templates.iter().enumerate().find(|(_, new)| new.name == old.name) {
-                Some((index, new)) => {
-                    volumes::check_change(
-                        &self.id,
-                        &format!("spec.volumeClaimTemplates[{index}].spec"),
-                        (old, new),
-                        &claims,
-                        cx,
-                    );
-                }
-                None if claims.is_empty() => {}
-                None => cx.warn(Warn::ClaimsKept { template: &old.name }.about(&self.id)),
+/// What the claims could not follow, and what [`Notes::grown_from`] is to say from now on.
+pub(super) fn of_claim_templates(
+    set: &Set,
+    mut grown_from: BTreeMap<String, BTreeSet<String>>,
+    view: &View<'_>,
+) -> (Vec<Finding>, BTreeMap<String, BTreeSet<String>>) {
+    let mut findings = Vec::new();
+    if set.spec.manifest().is_none() || set.spec.existing.base().is_none() {
+        return (findings, grown_from);
+    }
+    for old in &set.spec.current.templates {
+        let claims = set.storage.claims.iter().filter(|claim| claim.template == old.name);
+        let claims: Vec<_> = claims.map(|claim| &claim.object).collect();
+        match set.spec.wanted.templates.iter().enumerate().find(|(_, new)| new.name == old.name) {
+            Some((index, new)) => {
+                let field = format!("spec.volumeClaimTemplates[{index}].spec");
+                let change = VolumeChange { target: &set.id, field: &field, old, new, claims: &claims };
+                findings.extend(change.refusals(&grown_from, view));
+                grown_from = change.noted_in(grown_from);
             }
+            None if claims.is_empty() => {}
+            None => findings.push(Warn::ClaimsKept { template: &old.name }.about(&set.id)),
         }
     }
+    (findings, grown_from)
+}
 
-    fn check_ordinals(&self, manifest: &Object, cx: &mut Context<'_>) {
-        let (now, wanted) = (&self.now.members, &self.wanted.members);
-        if now.start == wanted.start || now.is_empty() {
-            return;
-        }
-        // A cluster that grows by one takes no new member until a departure has ended.
-        let departures = &cx.record.notes_on(&self.id).owed.departures;
-        let opens_a_gap =
-            self.policy.protocol().grows_by_one && self.bridge().is_some_and(|it| departures.contains(&it));
-        if now.end < wanted.start || wanted.end < now.start || opens_a_gap || manifest.spec()["replicas"].is_null() {
-            cx.refuse(Refuse::OrdinalsJump.at(&self.id, "spec.ordinals.start"));
-        } else if self.is_partitioned() {
-            cx.refuse(Refuse::PartitionForbidsRestart.at(&self.id, "spec.ordinals.start"));
-        }
+fn of_ordinals(set: &Set, manifest: &Object, view: &View<'_>) -> Option<Finding> {
+    let (current, wanted) = (set.current(), set.wanted());
+    if current.start == wanted.start || current.is_empty() {
+        return None;
     }
+    // A cluster that grows by one takes no new member until a departure has ended.
+    let opens_a_gap = set.policy.profile().grows_by_one
+        && scaling::bridge(set).is_some_and(|bridge| view.under_way(&set.id).is_departing(bridge));
+    let has_gap = current.end < wanted.start || wanted.end < current.start;
+    if has_gap || opens_a_gap || manifest.spec()["replicas"].is_null() {
+        return Some(Refuse::OrdinalsJump.at(&set.id, "spec.ordinals.start"));
+    }
+    set.spec.is_partitioned().then(|| Refuse::PartitionForbidsRestart.at(&set.id, "spec.ordinals.start"))
+}
 
-    fn check_partition(&self, manifest: &Object, base: &Object, outcome: &Value, cx: &mut Context<'_>) {
-        if !self.is_partitioned() || self.members.is_empty() {
-            return;
-        }
-        let alters = |field: &str| base.spec()[field] != outcome["spec"][field];
-        let (shape, inherited) = (self.wanted.shape(), &cx.record.notes_on(&self.id).inherited);
-        let mut unreached = inherited.iter().filter(|group| group.shape != shape);
-        let is_owed = unreached.any(|group| self.members.values().any(|member| group.pods.contains(member.pod.uid())));
-        if self.now.shape() != shape || is_owed || alters("selector") {
-            cx.refuse(Refuse::PartitionForbidsRestart.at(&self.id, "spec.updateStrategy.rollingUpdate.partition"));
-        }
-        let is_recreated = alters("volumeClaimTemplates") || alters("podManagementPolicy");
-        let revision = base.status()["updateRevision"].as_str();
-        let mut protected = self.members.range(..self.wanted.first_released());
-        if is_recreated && revision.is_some() && protected.any(|(_, m)| m.pod.label(REVISION_LABEL) != revision) {
-            cx.warn(Warn::CanaryUnpinned.about(&self.id));
-        }
-        let path = ["spec", "updateStrategy", "rollingUpdate", "partition"];
-        if manifest.json().at(&path).is_null() && (is_recreated || alters("template")) {
-            let ownership = Ownership::for_applying(manifest.json(), base);
-            let manager = ownership.foreign_owner(&path).unwrap_or("someone");
-            cx.refuse(Refuse::ForeignPartition { manager }.at(&self.id, path.join(".")));
-        }
+fn of_partition(set: &Set, manifest: &Object, base: &Object, outcome: &Value, notes: &Notes) -> Vec<Finding> {
+    const FIELD: [&str; 4] = ["spec", "updateStrategy", "rollingUpdate", "partition"];
+    let mut findings = Vec::new();
+    if !set.spec.is_partitioned() || set.members.is_empty() {
+        return findings;
     }
+    let alters = |field: &str| base.spec()[field] != outcome["spec"][field];
+    let shape = set.spec.wanted.shape();
+    let mut of_other_shapes = notes.inherited.iter().filter(|group| group.shape != shape);
+    let has_old_pods =
+        of_other_shapes.any(|group| set.members.all().any(|member| group.pods.contains(member.pod.uid())));
+    if set.spec.current.shape() != shape || has_old_pods || alters("selector") {
+        findings.push(Refuse::PartitionForbidsRestart.at(&set.id, FIELD.join(".")));
+    }
+    let is_recreated = alters("volumeClaimTemplates") || alters("podManagementPolicy");
+    let revision = base.status()["updateRevision"].as_str();
+    let mut protected = set.members.within(..set.spec.wanted.first_released());
+    if is_recreated && revision.is_some() && protected.any(|(_, member)| member.pod.label(REVISION_LABEL) != revision) {
+        findings.push(Warn::CanaryUnpinned.about(&set.id));
+    }
+    if manifest.json().at(&FIELD).is_null() && (is_recreated || alters("template")) {
+        let ownership = Ownership::for_applying(manifest.json(), base);
+        let manager = ownership.foreign_owner(&FIELD).unwrap_or("someone");
+        findings.push(Refuse::ForeignPartition { manager }.at(&set.id, FIELD.join(".")));
+    }
+    findings
+}
 
-    /// What a reviewer should know about the restarts to come, and whether the server would allow them.
-    pub(super) fn check_disruption(&self, cx: &mut Context<'_>) {
-        if self.write.is_some() && self.wanted.ordered && self.wanted.replicas() > 1 && self.is_ready_only_with_peers()
-        {
-            cx.warn(Warn::QuorumReadiness.about(&self.id));
-        }
-        let mut bounced =
-            self.outdated.range(self.wanted.members.clone()).filter_map(|ordinal| self.members.get(ordinal));
-        let (Some(set), Some(member)) = (self.subject.base(), bounced.find(|m| m.health != Health::Down)) else {
-            return;
-        };
-        let voters = self.quorums.iter().map(|tally| tally.wanted).min();
-        let members = if self.is_lone() { 1 } else { voters.unwrap_or(self.wanted.replicas()) };
-        if members <= 2 {
-            cx.warn(Warn::Outage { members }.about(&self.id));
-        }
-        match cx.dry_run_once(format!("evict {}", set.uid()), Request::evict(&member.pod, false)) {
-            Verdict::Rejected(error) if error.code == 429 => {
-                cx.warn(Warn::BudgetSpent { error, is_ready: member.health.is_ready() }.about(&self.id))
-            }
-            Verdict::Rejected(error) => cx.reject(member.pod.id(), error),
-            Verdict::Accepted(_) | Verdict::Failed(_) | Verdict::Unknown => {}
-        }
+/// Refuses to lose members that the policy protects.
+pub(super) fn of_departures(set: &Set, view: &View<'_>) -> Vec<Finding> {
+    if !set.exists() || scaling::surplus(set).next().is_none() || matches!(view.desired.aim, Aim::Destroy(_)) {
+        return Vec::new();
     }
+    let field = if set.spec.is_removed() { "" } else { "spec.replicas" };
+    let shrink = Shrink { policy: &set.policy, quorums: &set.application.quorums };
+    limits::refusals_of(&shrink, &set.app_policy).into_iter().map(|refusal| refusal.at(&set.id, field)).collect()
+}
 
-    fn is_ready_only_with_peers(&self) -> bool {
-        let Goal::Match(manifest) = &self.goal else { return false };
-        let containers = manifest.spec()["template"]["spec"]["containers"].items();
-        let mut probes = containers.iter().map(|container| container["readinessProbe"].to_string());
-        probes.any(|probe| QUORUM_PROBES.iter().any(|sign| probe.contains(sign)) && !probe.contains("local=true"))
+/// Warns of a set that could not start from nothing.
+pub(super) fn of_readiness(set: &Set) -> Option<Finding> {
+    let containers = set.spec.manifest()?.spec()["template"]["spec"]["containers"].items();
+    let starts_one_by_one = set.spec.wanted.ordered && set.wanted().len() > 1;
+    let is_stuck = set.spec.write.is_some() && starts_one_by_one && containers.iter().any(profile::probes_the_cluster);
+    is_stuck.then(|| Warn::QuorumReadiness.about(&set.id))
+}
+
+/// What a reviewer should know about the restarts to come, and whether the server would allow them.
+pub(super) fn of_restarts(set: &Set, view: &View<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut restarted = set.members.outdated.range(set.wanted()).filter_map(|member| set.members.get(*member));
+    let (Some(base), Some(member)) = (set.spec.existing.base(), restarted.find(|it| it.health != Health::Down)) else {
+        return findings;
+    };
+    let voters = set.application.quorums.iter().map(|tally| tally.wanted).min();
+    let members = if groups::is_lone(set) { 1 } else { voters.unwrap_or(set.wanted().len()) };
+    if members <= 2 {
+        findings.push(Warn::Outage { members }.about(&set.id));
     }
+    match view.dry_run_once(format!("evict {}", base.uid()), Request::evict(&member.pod, false)) {
+        Verdict::Rejected(error) if error.code == 429 => {
+            findings.push(Warn::BudgetSpent { error, is_ready: member.health.is_ready() }.about(&set.id));
+        }
+        Verdict::Rejected(error) => findings.push(view.rejection(member.pod.id(), error)),
+        Verdict::Accepted(_) | Verdict::Failed(_) | Verdict::Unknown => {}
+    }
+    findings
 }

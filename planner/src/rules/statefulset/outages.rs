@@ -1,135 +1,123 @@
-//! The members that are out, which is what the gates count.
+//! Which of a set's members are out.
 
-use super::application::Application;
-use super::member::Health;
-use super::{Goal, Set};
+use super::life::Life;
+use super::members::{Member, Members};
+use super::{Set, activity, groups, rollout};
+use crate::k8s::ordinal::{Ordinal, Ordinals};
+use crate::k8s::pod::Health;
 use crate::k8s::statefulset::Strategy;
-use crate::plan::notice::Notice;
-use crate::plan::waits::Wait;
-use crate::policy::waiver::Waiver;
+use crate::plan::waits::{Blocker, Wait};
+use crate::policy::Waiver;
+use crate::rules::disruption::outage::{Absentee, Outage, blockers_of};
 
-/// A member that is not available, or a pod that has yet to go.
-#[derive(Clone)]
-pub(crate) struct Outage {
-    pub(super) notice: Notice,
-    pub(super) set: String,
-    pub(super) zone: Option<String>,
-    /// It stands for any number of pods, as there is no telling what a controller is about to replace.
-    pub(super) is_unbounded: bool,
-    /// Nothing that is planned ends it.
-    lasts: bool,
-    /// The set is to keep this member.
-    pub(super) is_staying: bool,
-    /// It is no longer a member.
-    pub(super) is_departing: bool,
-    pub(super) is_terminating: bool,
-    /// A sick set that is being replaced by another must not hold up its successor.
-    pub(super) spends_budget: bool,
+pub(crate) fn of(set: &Set) -> Vec<Outage> {
+    let members = if set.exists() { set.current() } else { Ordinals::none_at(set.current().start) };
+    let ordinals = members.iter().chain(set.members.leaving.iter().copied());
+    ordinals.filter_map(|ordinal| outage(set, ordinal)).chain(unknown_roll(set)).collect()
 }
 
-pub(super) const MOST_NOTICES: usize = 10;
-
-pub(super) fn notices<'a>(outages: impl IntoIterator<Item = &'a Outage>) -> Vec<Notice> {
-    outages.into_iter().take(MOST_NOTICES).map(|outage| outage.notice.clone()).collect()
+fn outage(set: &Set, ordinal: Ordinal) -> Option<Outage> {
+    let member = set.members.get(ordinal);
+    let is_leaving = set.members.leaving.contains(&ordinal);
+    let blocker = match member {
+        None => missing(set, ordinal),
+        Some(member) if member.health.is_sick() && is_stranded(set, ordinal) => {
+            Wait::BehindClaimTemplate.on(member.pod.id())
+        }
+        Some(member) => match member.blocker(set.spec.current.min_ready_seconds) {
+            Some(blocker) => blocker,
+            None if is_leaving || rollout::is_released(set, ordinal) => Wait::PodGoing.on(member.pod.id()),
+            None => return None,
+        },
+    };
+    let is_staying = set.wanted().contains(ordinal);
+    let lasts = member.is_some_and(|member| member.outdated.is_none() || member.is_silent());
+    Some(Outage {
+        blocker,
+        set: set.id.name.clone(),
+        zone: member.and_then(|member| member.zone.clone()).or_else(|| zone_of_template(set)),
+        of: match (is_leaving, is_staying) {
+            (true, _) => Absentee::Leaving { comes_back: is_staying },
+            (false, true) => Absentee::Staying { lasts },
+            (false, false) => Absentee::Surplus,
+        },
+        is_terminating: member.is_some_and(|member| member.health == Health::Terminating),
+        spends_budget: is_leaving || !(set.spec.is_removed() || waits_outside(set, ordinal)),
+    })
 }
 
-impl Set {
-    /// What keeps the set from counting as ready.
-    pub(super) fn unsettled(&self) -> Vec<Notice> {
-        let outages = notices(&self.outages());
-        let unknown = || self.unknown(Waiver::MemberReady).filter(|_| !self.now.members.is_empty());
-        if outages.is_empty() { unknown().into_iter().collect() } else { outages }
+/// A controller that has yet to see the spec may be about to replace any pod, unless the strategy is OnDelete.
+fn unknown_roll(set: &Set) -> Option<Outage> {
+    let spec = &set.spec;
+    if spec.existing.live.is_none()
+        || spec.is_synced
+        || spec.current.strategy == Strategy::OnDelete
+        || spec.is_removed()
+    {
+        return None;
     }
+    Some(Outage {
+        blocker: Wait::ControllerBehind.on(&set.id),
+        set: set.id.name.clone(),
+        zone: None,
+        of: Absentee::Unknown,
+        is_terminating: false,
+        spends_budget: true,
+    })
+}
 
-    /// What would hold up a disruption, whatever is done before it.
-    pub fn obstacles(&self) -> Vec<Notice> {
-        let lasting = self.outages().into_iter().filter(|outage| outage.lasts).map(|outage| outage.notice);
-        let is_gated = self.exists() && self.will_disrupt() && !self.is_lone() && self.sick.is_empty();
-        lasting.chain(self.ill_health().filter(|_| is_gated)).collect()
-    }
+/// It has been drained, but can't be removed until the others have their new claims.
+fn waits_outside(set: &Set, ordinal: Ordinal) -> bool {
+    set.members.awaits_claim_template()
+        && Life::of(set, ordinal) == Life::Draining { is_drained: true }
+        && set.members.get(ordinal).is_some_and(Member::says_it_is_not_ready)
+}
 
-    /// Why the application does not count as healthy, if it has an adapter.
-    pub fn ill_health(&self) -> Option<Notice> {
-        let rule = Some(Waiver::ClusterHealthy).filter(|rule| !self.rules.waives(*rule))?;
-        let trouble = || self.application.facts()?.ok()?.trouble.clone();
-        self.unknown(rule).or_else(|| Some(Wait::Unhealthy(trouble()?).on(&self.id).under(rule.name())))
-    }
+fn zone_of_template(set: &Set) -> Option<String> {
+    let labels = &set.spec.existing.base()?.spec()["template"]["metadata"]["labels"];
+    labels[set.app_policy.budget.zone_label.as_ref()?].as_str().map(String::from)
+}
 
-    pub fn outages(&self) -> Vec<Outage> {
-        let is_removed = matches!(self.goal, Goal::Remove);
-        let ordinals = self.now.members.clone().filter(|_| self.exists()).chain(self.leaving.iter().copied());
-        let outage = |ordinal: u32| {
-            let member = self.members.get(&ordinal);
-            let is_departing = self.leaving.contains(&ordinal);
-            let is_going = is_departing || self.is_released(ordinal);
-            let notice = match member {
-                None => self.missing(ordinal),
-                Some(member) if member.health.is_sick() && self.is_stranded(ordinal) => {
-                    Wait::Wedged.on(member.pod.id())
-                }
-                Some(member) => member
-                    .wait(self.now.min_ready_seconds)
-                    .or_else(|| is_going.then(|| Wait::PodGoing.on(member.pod.id())))?,
-            };
-            let is_staying = self.wanted.members.contains(&ordinal) && !is_removed;
-            let is_terminating = member.is_some_and(|member| member.health == Health::Terminating);
-            let lasts = is_staying && member.is_some_and(|member| member.stale.is_none() || member.silence.is_some());
-            Some(Outage {
-                notice,
-                set: self.id.name.clone(),
-                zone: member.and_then(|member| member.zone.clone()).or_else(|| self.zone_of_template()),
-                is_unbounded: false,
-                lasts,
-                is_staying,
-                is_departing,
-                is_terminating,
-                spends_budget: is_departing || !(is_removed || self.waits_outside(ordinal)),
-            })
-        };
-        let is_unknown =
-            self.subject.live.is_some() && !self.is_synced && self.now.strategy != Strategy::OnDelete && !is_removed;
-        let unknown = is_unknown.then(|| Outage {
-            notice: Wait::ControllerBehind.on(&self.id),
-            set: self.id.name.clone(),
-            zone: None,
-            is_unbounded: true,
-            lasts: false,
-            is_staying: true,
-            is_departing: false,
-            is_terminating: false,
-            spends_budget: true,
-        });
-        ordinals.filter_map(outage).chain(unknown).collect()
-    }
+/// Whether the controller is stuck on a ready pod below this one, which lacks a claim.
+fn is_stranded(set: &Set, ordinal: Ordinal) -> bool {
+    let Members { lacking_claims, repairs, .. } = &set.members;
+    !set.spec.is_being_recreated() && lacking_claims.range(..ordinal).any(|lower| !repairs.contains(lower))
+}
 
-    /// It has been drained, but can't be removed until the others have their new claims.
-    fn waits_outside(&self, ordinal: u32) -> bool {
-        let Application { owed, drained, .. } = &self.application;
-        self.is_wedged()
-            && owed.departures.contains(&ordinal)
-            && drained.contains(&ordinal)
-            && !self.wanted.members.contains(&ordinal)
-            && self.members.get(&ordinal).is_some_and(|member| member.trouble.is_some())
-    }
+/// The wait for a member that has no pod.
+pub(super) fn missing(set: &Set, ordinal: Ordinal) -> Blocker {
+    let follows_an_outage = ordinal > set.current().start
+        && set.members.get(ordinal.previous()).is_none_or(|member| member.health != Health::Available);
+    let reason = if is_stranded(set, ordinal) {
+        Wait::BehindClaimTemplate
+    } else {
+        Wait::PodMissing { is_queued: set.spec.current.ordered && follows_an_outage }
+    };
+    reason.on(&set.pod_id(ordinal))
+}
 
-    fn zone_of_template(&self) -> Option<String> {
-        let labels = &self.subject.base()?.spec()["template"]["metadata"]["labels"];
-        labels[self.rules.budget.zone_label.as_ref()?].as_str().map(String::from)
+/// What keeps the set from counting as ready.
+pub(super) fn unsettled(set: &Set) -> Vec<Blocker> {
+    let outages = blockers_of(&of(set));
+    match &set.application.answer {
+        Some(answer) if outages.is_empty() && !set.current().is_empty() => {
+            answer.silence(&set.id, Waiver::MemberReady, &set.app_policy).into_iter().collect()
+        }
+        Some(_) | None => outages,
     }
+}
 
-    fn is_stranded(&self, ordinal: u32) -> bool {
-        !self.is_being_recreated() && self.lacking_claims.range(..ordinal).any(|lower| !self.sick.contains(lower))
-    }
+/// Why the application does not count as healthy, if it has an adapter.
+pub(crate) fn ill_health(set: &Set) -> Option<Blocker> {
+    set.application.answer.as_ref()?.ill_health(&set.id, &set.app_policy)
+}
 
-    pub(super) fn missing(&self, ordinal: u32) -> Notice {
-        let is_behind = |lower: u32| self.members.get(&lower).is_none_or(|member| member.health != Health::Available);
-        let wait = if self.is_stranded(ordinal) {
-            Wait::Wedged
-        } else {
-            Wait::PodMissing {
-                is_queued: self.now.ordered && ordinal > self.now.members.start && is_behind(ordinal - 1),
-            }
-        };
-        wait.on(&self.pod_id(ordinal))
+/// What would hold up a disruption, whatever is done before it.
+pub(crate) fn lasting(set: &Set) -> Vec<Blocker> {
+    let outages = of(set).into_iter().filter(Outage::lasts);
+    let mut lasting: Vec<_> = outages.map(|outage| outage.blocker).collect();
+    if set.exists() && activity::will_disrupt(set) && !groups::is_lone(set) && set.members.repairs.is_empty() {
+        lasting.extend(ill_health(set));
     }
+    lasting
 }

@@ -5,109 +5,75 @@
 
 use serde_json::{Value, json};
 
-use super::writes::WriteKind;
-use super::{Goal, Set};
+use super::{Set, write};
 use crate::k8s::json::Json;
 use crate::k8s::object::{Object, selects};
 use crate::k8s::request::Request;
 use crate::k8s::statefulset::RETENTION;
-use crate::plan::waits::Wait;
-use crate::rules::subject::{former_manifest, rebuilt, remembered};
+use crate::plan::waits::{Blocker, Wait};
+use crate::rules::existing::{former_manifest, rebuilt, remembered};
 use crate::rules::work::{Now, Work};
+use crate::state::procedures::Stage;
 
 /// How long a set has to have had each of its pods for the garbage collector to know.
 const SETTLING_SECONDS: i64 = 2;
 
-impl Set {
-    /// The next write on the way to deleting the old set.
-    pub(super) fn retire(&self, live: &Object) -> Now {
-        if let Some(why) = self.write.as_ref().and_then(|write| write.change.doubt.clone()) {
-            return Now::wait(Wait::SuccessorUnchecked(why).on(&self.id));
-        }
-        if let Some(ordinal) = self.would_be_stranded() {
-            return Now::wait(Wait::Wedged.on(&self.pod_id(ordinal)));
-        }
-        let mut old = remembered(live, &Value::Null);
-        if let Some(first_seen) = &self.subject.previous {
-            old.put(&["spec", RETENTION], first_seen.spec()[RETENTION].clone());
-        }
-        let last_change = self.members.values().map(|member| &member.pod).chain([live]).filter_map(owned_since).max();
-        let is_young = last_change.is_some_and(|time| (time - self.time).abs() < SETTLING_SECONDS);
-        let work = if self.now.deletes_claims_with_set || self.now.deletes_claims_with_member {
-            let patch = json!({"spec": {RETENTION: {"whenDeleted": "Retain", "whenScaled": "Retain"}}});
-            Work::new("retain its claims", [Request::patch(live, patch)])
-        } else if !self.is_synced {
-            return Now::wait(Wait::ControllerBehind.on(&self.id));
-        } else if !self.owned_claims.is_empty() {
-            self.disown_claims(live)
-        } else if let Some(member) = self.members.values().find(|m| !m.pod.is_owned_by(live) && !m.pod.is_terminating())
-        {
-            return Now::wait(Wait::NotAdopted.on(member.pod.id()));
-        } else if is_young {
-            return Now::wait(Wait::JustCreated.on(&self.id));
-        } else {
-            Work::new("deleted, leaving its pods", [Request::delete(live, "Orphan")]).disruptive()
-        };
-        Now::Send(Work { recreating: Some(old), ..work })
-    }
+pub(super) fn could_lose_claims(set: &Set) -> bool {
+    set.spec.current.deletes_claims_with_set || set.spec.current.deletes_claims_with_member
+}
 
-    /// A member that is out, above a ready one. A new claim template would keep it out until that one had gone too.
-    fn would_be_stranded(&self) -> Option<u32> {
-        let is_ready = |ordinal: &u32| self.members.get(ordinal).is_some_and(|member| member.health.is_ready());
-        let first_ready = self.lacking_claims.iter().copied().find(is_ready)?;
-        (first_ready..self.now.members.end).find(|ordinal| !is_ready(ordinal))
-    }
+pub(super) fn retain_claims(set: &Set, live: &Object) -> Now {
+    let patch = json!({"spec": {RETENTION: {"whenDeleted": "Retain", "whenScaled": "Retain"}}});
+    let work = Work::new("retain its claims", [Request::patch(live, patch)]);
+    unless_blocked(obstacle(set), work.recreating(Stage::RetainClaims, as_first_seen(set, live)))
+}
 
-    /// The controller clears these references only for members that it reaches, and never for departed ones.
-    pub(super) fn disown_claims(&self, live: &Object) -> Work {
-        let disown = |claim: &Object| {
-            let others = Vec::from_iter(claim.owners().iter().filter(|owner| owner["uid"] != live.uid()));
-            Request::patch(claim, json!({"metadata": {"ownerReferences": others}}))
-        };
-        Work::new("detach its claims", self.owned_claims.iter().map(disown))
-    }
+pub(super) fn detach_claims(set: &Set, live: &Object) -> Now {
+    let work = disown_claims(set, live).recreating(Stage::DetachClaims, as_first_seen(set, live));
+    unless_blocked(obstacle(set).or_else(|| lagging_controller(set)), work)
+}
 
-    pub(super) fn restore_retention(&self, live: &Object) -> Now {
-        let retention = self.subject.previous.as_ref().map(|previous| &previous.spec()[RETENTION]);
-        Now::Send(Work::new(
-            "restore its claim retention",
-            [Request::patch(live, json!({"spec": {RETENTION: retention}}))],
-        ))
-    }
+pub(super) fn orphan(set: &Set, live: &Object) -> Now {
+    let work = Work::new("deleted, leaving its pods", [Request::delete(live, "Orphan")]).disruptive();
+    let blocker = obstacle(set).or_else(|| lagging_controller(set)).or_else(|| pod_unknown_to_the_collector(set, live));
+    unless_blocked(blocker, work.recreating(Stage::Delete, as_first_seen(set, live)))
+}
 
-    /// The next write on the way to a set where there is none.
-    pub(super) fn create(&self) -> Now {
-        let mut body = self.body(self.now.members.clone(), self.written_strategy());
-        let Some(previous) = &self.subject.previous else {
-            return Now::Send(Work::new("created", [Request::create(&self.id, body)]));
-        };
-        if let Some(member) = self.members.values().find(|member| member.pod.is_owned_by(previous)) {
-            return Now::wait(Wait::NotAdopted.on(member.pod.id()));
-        }
-        let is_undo = !matches!(self.goal, Goal::Match(_));
-        body = rebuilt(&if is_undo { former_manifest(previous) } else { body }, previous);
-        body.put(&["spec", "replicas"], self.now.replicas());
-        if is_undo {
-            body.put(&["spec", "updateStrategy"], self.now.strategy_json.clone());
-        }
-        if self.write.as_ref().is_some_and(|write| write.kind == WriteKind::RecreateThenUpdate) {
-            body.put(&["spec", "template"], previous.spec()["template"].clone());
-        }
-        // A set adopts only the pods that its selector matches.
-        let (selector, labels) = (&body["spec"]["selector"], &body["spec"]["template"]["metadata"]["labels"]);
-        let strays = self.members.values().filter(|member| !selects(selector, &member.pod.metadata()["labels"]));
-        let relabel = |pod: &Object| {
-            let keys = selector["matchExpressions"].items().iter().map(|expression| expression["key"].text());
-            let mut patch = Value::from_iter(keys.map(|key| (key, Value::Null)));
-            labels.entries().for_each(|(key, value)| patch.put(&[key], value.clone()));
-            Request::patch(pod, json!({"metadata": {"labels": patch}}))
-        };
-        let relabelling = Vec::from_iter(strays.map(|member| relabel(&member.pod)));
-        Now::Send(Work::new(
-            "created around its pods",
-            relabelling.into_iter().chain([Request::create(&self.id, body)]),
-        ))
+fn unless_blocked(blocker: Option<Blocker>, work: Work) -> Now {
+    blocker.map_or_else(|| work.into(), Now::from)
+}
+
+/// The old set, with the retention policy that it had before the recreate began.
+fn as_first_seen(set: &Set, live: &Object) -> Value {
+    let mut old = remembered(live, &Value::Null);
+    if let Some(previous) = &set.spec.existing.previous {
+        old.put(&["spec", RETENTION], previous.spec()[RETENTION].clone());
     }
+    old
+}
+
+/// What keeps the recreate from beginning at all.
+fn obstacle(set: &Set) -> Option<Blocker> {
+    if let Some(why) = &set.spec.write.as_ref()?.doubt {
+        return Some(Wait::SuccessorUnchecked(why.clone()).on(&set.id));
+    }
+    // A member that is out, above a ready one. A new claim template would keep it out until that one had gone too.
+    let first_ready = set.members.lacking_claims.iter().find(|member| set.members.is_ready(**member))?;
+    let stranded = set.current().from(*first_ready).iter().find(|member| !set.members.is_ready(*member))?;
+    Some(Wait::BehindClaimTemplate.on(&set.pod_id(stranded)))
+}
+
+fn lagging_controller(set: &Set) -> Option<Blocker> {
+    (!set.spec.is_synced).then(|| Wait::ControllerBehind.on(&set.id))
+}
+
+fn pod_unknown_to_the_collector(set: &Set, live: &Object) -> Option<Blocker> {
+    let pods = || set.members.all().map(|member| &member.pod);
+    if let Some(pod) = pods().find(|pod| !pod.is_owned_by(live) && !pod.is_terminating()) {
+        return Some(Wait::NotAdopted.on(pod.id()));
+    }
+    let last_change = pods().chain([live]).filter_map(owned_since).max()?;
+    ((last_change - set.time).abs() < SETTLING_SECONDS).then(|| Wait::JustCreated.on(&set.id))
 }
 
 /// When an object was made, or a pod last adopted.
@@ -115,4 +81,54 @@ fn owned_since(object: &Object) -> Option<i64> {
     let is_adoption = |entry: &&Value| entry["manager"] == "kube-controller-manager" && entry["subresource"].is_null();
     let adoptions = object.metadata()["managedFields"].items().iter().filter(is_adoption).map(|entry| &entry["time"]);
     adoptions.chain([&object.metadata()["creationTimestamp"]]).filter_map(Json::time).max()
+}
+
+/// The controller clears these references only for members that it reaches, and never for departed ones.
+pub(super) fn disown_claims(set: &Set, live: &Object) -> Work {
+    let disown = |claim: &Object| {
+        let others: Vec<_> = claim.owners().iter().filter(|owner| owner["uid"] != live.uid()).collect();
+        Request::patch(claim, json!({"metadata": {"ownerReferences": others}}))
+    };
+    Work::new("detach its claims", set.storage.owned.iter().map(disown))
+}
+
+pub(super) fn restore_retention(set: &Set, live: &Object) -> Now {
+    let retention = set.spec.existing.previous.as_ref().map(|previous| &previous.spec()[RETENTION]);
+    Work::new("restore its claim retention", [Request::patch(live, json!({"spec": {RETENTION: retention}}))]).into()
+}
+
+/// Makes the set where there is none: a new one, the successor of an old one, or the old one again.
+pub(super) fn create(set: &Set) -> Now {
+    let body = set.spec.body(set.current(), write::written_strategy(set));
+    let Some(previous) = &set.spec.existing.previous else {
+        return Work::new("created", [Request::create(&set.id, body)]).into();
+    };
+    if let Some(member) = set.members.all().find(|member| member.pod.is_owned_by(previous)) {
+        return Wait::NotAdopted.on(member.pod.id()).into();
+    }
+    let is_undo = set.spec.manifest().is_none();
+    let mut body = rebuilt(&if is_undo { former_manifest(previous) } else { body }, previous);
+    body.put(&["spec", "replicas"], set.current().len());
+    if is_undo {
+        body.put(&["spec", "updateStrategy"], set.spec.current.strategy_json.clone());
+    }
+    if set.spec.write.as_ref().is_some_and(|write| write.then.is_some()) {
+        body.put(&["spec", "template"], previous.spec()["template"].clone());
+    }
+    let mut requests: Vec<_> = set.members.all().filter_map(|member| relabelling(&member.pod, &body["spec"])).collect();
+    requests.push(Request::create(&set.id, body));
+    Work::new("created around its pods", requests).into()
+}
+
+/// A set adopts only the pods that its selector matches.
+fn relabelling(pod: &Object, spec: &Value) -> Option<Request> {
+    if selects(&spec["selector"], &pod.metadata()["labels"]) {
+        return None;
+    }
+    let keys = spec["selector"]["matchExpressions"].items().iter().map(|expression| expression["key"].text());
+    let mut labels: Value = keys.map(|key| (key, Value::Null)).collect();
+    for (key, value) in spec["template"]["metadata"]["labels"].entries() {
+        labels.put(&[key], value.clone());
+    }
+    Some(Request::patch(pod, json!({"metadata": {"labels": labels}})))
 }

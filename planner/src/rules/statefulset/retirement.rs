@@ -4,169 +4,154 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::claims::{Claim, Fate};
-use super::outages::MOST_NOTICES;
-use super::{Act, Goal, Set};
-use crate::k8s::object::Object;
+use super::act::Act;
+use super::life::Life;
+use super::storage::{Claim, Fate, RETIRED_ANNOTATION};
+use super::{Set, life};
+use crate::k8s::ordinal::Ordinal;
 use crate::k8s::request::Request;
+use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
 use crate::plan::step::{Action, Step};
 use crate::plan::waits::Wait;
 use crate::plan::warnings::Warn;
 use crate::planted::Bug;
 use crate::policy::hook::Hook;
-use crate::policy::protocol::OldData;
+use crate::policy::profile::OldData;
 use crate::policy::sets::{WhenReused, WhenScaled};
-use crate::rules::context::Context;
-use crate::rules::objects::prune;
+use crate::rules::disruption::outage::MOST_BLOCKERS;
 use crate::rules::work::{Now, Work};
 
-/// On the claim itself, so that it outlasts the set and the record.
-pub(super) const RETIRED_ANNOTATION: &str = "stsplan.dev/retired";
+/// Whether a member that has left has claims that are to be retired.
+pub(super) fn is_due(set: &Set, member: Ordinal) -> bool {
+    set.policy.retires_claims() && set.storage.is_left_behind_by(member)
+}
 
-impl Set {
-    /// What is left to do for members whose scale-down has been written.
-    pub(super) fn aftermath(&self) -> Option<Act> {
-        let departed = self.application.owed.departures.iter().filter(|ordinal| !self.now.members.contains(ordinal));
-        departed.copied().find_map(|ordinal| {
-            let forgetting = self.application.protocol.has(Hook::Forget).then_some(Act::Call(Hook::Forget, ordinal));
-            self.leaving.get(&ordinal).map(|_| Act::SeeOff(ordinal)).or_else(|| self.retirement(ordinal)).or(forgetting)
-        })
+/// Whether a member that the set is to have would start on this claim.
+fn is_wanted(set: &Set, claim: &Claim) -> bool {
+    set.wanted().contains(claim.ordinal)
+        && set.spec.wanted.has_template(&claim.template)
+        && !Bug::ReusesRetiredClaim.is_planted()
+}
+
+/// For a retired claim that is in a new member's way.
+pub(super) fn discard(set: &Set) -> Option<Act> {
+    set.spec.manifest()?;
+    let is_in_the_way =
+        |claim: &Claim| claim.fate == Fate::Retired && is_wanted(set, claim) && !set.has_member(claim.ordinal);
+    set.storage.claims.iter().position(is_in_the_way).map(Act::Discard)
+}
+
+/// Under `whenScaled: Retain` the controller would start a new member on a claim that is about to be collected.
+pub(super) fn uncollected_claims(set: &Set) -> Option<Now> {
+    let is_garbage = |claim: &&Claim| claim.fate == Fate::Going && !set.members.has_pod(claim.ordinal);
+    let claims = set.storage.claims.iter().filter(is_garbage).filter(|claim| is_wanted(set, claim));
+    let blockers: Vec<_> =
+        claims.take(MOST_BLOCKERS).map(|claim| Wait::ClaimUncollected.on(claim.object.id())).collect();
+    (!blockers.is_empty()).then_some(Now::Wait(blockers))
+}
+
+/// Refuses to start a member on a retired claim. Also returns the indexes of the claims that no member will use again.
+pub(super) fn check_reuse(set: &Set) -> (Vec<Finding>, BTreeSet<usize>) {
+    let (mut refusals, mut spent) = (Vec::new(), BTreeSet::new());
+    if set.spec.manifest().is_none() {
+        return (refusals, spent);
     }
-
-    pub(super) fn retirement(&self, ordinal: u32) -> Option<Act> {
-        let has_claims = self.just_departed == Some(ordinal) || self.claims_kept_for(ordinal).next().is_some();
-        (self.policy.retires_claims() && has_claims).then_some(Act::Retire(ordinal))
+    let is_trapped =
+        |(member, life): &(Ordinal, Life)| *life == Life::Expelled && !set.current().has_at_an_end(*member);
+    if let Some((member, _)) = life::departures(set).find(is_trapped) {
+        refusals.push(Refuse::Expelled.at(&set.pod_id(member), ""));
     }
-
-    pub(super) fn claims_kept_for(&self, ordinal: u32) -> impl Iterator<Item = &Claim> {
-        self.claims.iter().filter(move |claim| claim.ordinal == ordinal && claim.fate == Fate::Kept)
-    }
-
-    pub(super) fn assume_fate(&mut self, ordinal: u32, fate: Fate) {
-        self.just_departed = None;
-        let claims = self.claims.iter_mut().filter(|claim| claim.ordinal == ordinal && claim.fate == Fate::Kept);
-        // The controller deletes only the claims of its present templates.
-        let claims = claims.filter(|claim| fate != Fate::Going || self.now.has_template(&claim.template));
-        claims.for_each(|claim| claim.fate = fate);
-    }
-
-    /// A retired claim that is in a new member's way.
-    pub(super) fn discard(&self) -> Option<Act> {
-        let is_in_the_way = |claim: &Claim| self.is_wanted(claim) && !self.is_member(claim.ordinal);
-        let claims = if matches!(self.goal, Goal::Match(_)) { &self.claims[..] } else { &[] };
-        claims.iter().position(|claim| claim.fate == Fate::Retired && is_in_the_way(claim)).map(Act::Discard)
-    }
-
-    pub(super) fn goes_with_its_pod(&self, claim: &Object, ordinal: u32) -> bool {
-        claim.owners().iter().any(|owner| owner["kind"] == "Pod" && owner["name"] == *self.pod_name(ordinal))
-    }
-
-    /// Under `whenScaled: Retain` the controller would start a new member on a claim that is about to be collected.
-    pub(super) fn uncollected_claims(&self) -> Option<Now> {
-        let is_garbage = |claim: &&Claim| claim.fate == Fate::Going && !self.members.contains_key(&claim.ordinal);
-        let claims = self.claims.iter().filter(is_garbage).filter(|claim| self.is_wanted(claim)).take(MOST_NOTICES);
-        let waits = Vec::from_iter(claims.map(|claim| Wait::ClaimUncollected.on(claim.object.id())));
-        (!waits.is_empty()).then_some(Now::Wait(waits))
-    }
-
-    fn is_wanted(&self, claim: &Claim) -> bool {
-        self.wanted.members.contains(&claim.ordinal)
-            && self.wanted.has_template(&claim.template)
-            && !Bug::ReusesRetiredClaim.is_planted()
-    }
-
-    pub(super) fn is_member(&self, ordinal: u32) -> bool {
-        self.exists() && self.now.members.contains(&ordinal)
-    }
-
-    pub(super) fn check_reuse(&mut self, cx: &mut Context<'_>) {
-        let Goal::Match(_) = self.goal else { return };
-        let departures = &self.application.owed.departures;
-        if let Some(ordinal) = departures.iter().find(|it| self.is_expelled(**it) && !self.is_at_an_end(**it)) {
-            cx.refuse(Refuse::Expelled.at(&self.pod_id(*ordinal), ""));
+    for (index, claim) in set.storage.claims.iter().enumerate() {
+        let is_on_record = set.application.under_way.is_departing(claim.ordinal);
+        if (claim.fate == Fate::Kept && !is_on_record) || !(is_wanted(set, claim) || is_in_a_leavers_way(set, claim)) {
+            continue;
         }
-        let mut spent = BTreeSet::new();
-        // A new claim template has to reach even the members that are to leave.
-        let is_in_a_leavers_way = |claim: &Claim| {
-            claim.fate == Fate::Retired
-                && self.is_member(claim.ordinal)
-                && self.lacking_claims.contains(&claim.ordinal)
-                && self.wanted.has_template(&claim.template)
+        let is_expelled = Life::of(set, claim.ordinal) == Life::Expelled;
+        let is_in_use = set.has_member(claim.ordinal) && !is_expelled;
+        let goes_anyway = is_expelled && set.spec.current.deletes_claims_with_member;
+        let is_retired = match claim.fate {
+            Fate::Kept => set.policy.retires_claims() && !is_in_use,
+            Fate::Retired => true,
+            Fate::Going => false,
         };
-        let is_needed = |claim: &Claim| self.is_wanted(claim) || is_in_a_leavers_way(claim);
-        for (index, claim) in self.claims.iter().enumerate().filter(|(_, claim)| is_needed(claim)) {
-            let is_in_use = self.is_member(claim.ordinal) && !self.is_expelled(claim.ordinal);
-            let goes_anyway = self.is_expelled(claim.ordinal) && self.now.deletes_claims_with_member;
-            let is_retired = match claim.fate {
-                Fate::Kept => self.policy.retires_claims() && departures.contains(&claim.ordinal) && !is_in_use,
-                fate => fate == Fate::Retired,
-            };
-            if is_retired && (is_in_use || (self.policy.claims.when_reused == WhenReused::Refuse && !goes_anyway)) {
-                cx.refuse(Refuse::ClaimRetired { is_in_use }.at(claim.object.id(), ""));
-            }
-            spent.extend((is_retired || goes_anyway || claim.fate == Fate::Going).then_some(index));
+        let is_refused = is_in_use || (set.policy.claims.when_reused == WhenReused::Refuse && !goes_anyway);
+        if is_retired && is_refused {
+            refusals.push(Refuse::ClaimRetired { is_in_use }.at(claim.object.id(), ""));
         }
-        self.growing.retain(|index| !spent.contains(index));
-    }
-
-    /// Judges the claims that new members find in place, and that are not retired.
-    pub(super) fn check_returns(&self, cx: &mut Context<'_>) {
-        // With `Retire`, the claim's own annotation says which were drained, and a person can take that back.
-        let is_noting_drains = self.application.protocol.has(Hook::Drain) && !self.policy.retires_claims();
-        if is_noting_drains && matches!(self.goal, Goal::Remove) {
-            cx.record.notes_on(&self.id).undrained.retain(|it| !self.now.members.contains(it));
-        }
-        let (Goal::Match(_), Some(answer)) = (&self.goal, &self.application.answer) else { return };
-        let is_reused =
-            |claim: &&Claim| claim.fate == Fate::Kept && self.is_wanted(claim) && !self.is_member(claim.ordinal);
-        let (reused, has_members) = (self.claims.iter().filter(is_reused), !answer.probe.members.is_empty());
-        match self.policy.protocol().old_data {
-            OldData::IsDropped if has_members => reused.for_each(|it| cx.warn(Warn::ClaimReused.about(it.object.id()))),
-            OldData::MayWin if self.policy.claims.when_scaled != Some(WhenScaled::Retain) => {
-                let mut undrained = std::mem::take(&mut cx.record.notes_on(&self.id).undrained);
-                // A whole cluster that comes back has no newer data for its own to win over.
-                let is_checked = (has_members || !undrained.is_empty()) && !Bug::TrustsOldData.is_planted();
-                let is_to_be_retired =
-                    |ordinal: u32| self.application.owed.departures.contains(&ordinal) && self.policy.retires_claims();
-                for claim in
-                    reused.filter(|it| is_checked && !undrained.contains(&it.ordinal) && !is_to_be_retired(it.ordinal))
-                {
-                    cx.refuse(Refuse::ClaimUnvetted.at(claim.object.id(), ""));
-                }
-                // The note is first made along with a change, so that nothing is written at rest.
-                if !undrained.is_empty() || self.write.is_some() || self.now.members != self.wanted.members {
-                    undrained.extend(self.now.members.clone().chain(self.wanted.members.clone()));
-                }
-                if is_noting_drains {
-                    undrained.retain(|it| self.wanted.members.contains(it) || !self.now.members.contains(it));
-                }
-                cx.record.notes_on(&self.id).undrained = undrained;
-            }
-            OldData::IsSeenTo | OldData::IsDropped | OldData::MayWin => {}
+        if is_retired || goes_anyway || claim.fate == Fate::Going {
+            spent.insert(index);
         }
     }
+    (refusals, spent)
+}
 
-    pub(super) fn describe_retirement(&self, ordinal: u32) -> Step {
-        let step = Step::new(Action::Update, self.id.clone(), "retire its claims: kept, but never used again");
-        Step { member: Some(self.pod_name(ordinal)), ..step }
-    }
+/// A new claim template has to reach even the members that are to leave.
+fn is_in_a_leavers_way(set: &Set, claim: &Claim) -> bool {
+    claim.fate == Fate::Retired
+        && set.has_member(claim.ordinal)
+        && set.members.lacking_claims.contains(&claim.ordinal)
+        && set.spec.wanted.has_template(&claim.template)
+}
 
-    pub(super) fn retire_claims(&self, ordinal: u32) -> Now {
-        let patch = json!({"metadata": {"annotations": {RETIRED_ANNOTATION: "true"}}});
-        Now::Send(Work::new(
-            "claims retired",
-            self.claims_kept_for(ordinal).map(|it| Request::patch(&it.object, patch.clone())),
-        ))
-    }
+/// Whether old data could win over newer, and only the record can tell which members were drained.
+fn may_old_data_win(set: &Set) -> bool {
+    set.spec.manifest().is_some()
+        && set.application.answer.is_some()
+        && set.policy.profile().old_data == OldData::MayWin
+        && set.policy.claims.when_scaled != Some(WhenScaled::Retain)
+}
 
-    pub(super) fn describe_discard(&self, index: usize) -> Step {
-        let id = self.claims[index].object.id();
-        let step = Step::new(Action::Delete, id.clone(), "retired, and a new member needs its name");
-        Step { deletes_claims: vec![id.name.clone()], ..step }
+/// Judges the claims that new members find in place, and that are not retired.
+pub(super) fn check_returns(set: &Set, undrained: &BTreeSet<Ordinal>) -> Vec<Finding> {
+    if set.spec.manifest().is_none() || set.application.answer.is_none() {
+        return Vec::new();
     }
+    let is_reused =
+        |claim: &&Claim| claim.fate == Fate::Kept && is_wanted(set, claim) && !set.has_member(claim.ordinal);
+    let reused = set.storage.claims.iter().filter(is_reused);
+    let has_members = !set.application.peers().is_empty();
+    if set.policy.profile().old_data == OldData::IsDropped && has_members {
+        return reused.map(|claim| Warn::ClaimReused.about(claim.object.id())).collect();
+    }
+    // A whole cluster that comes back has no newer data for its own to win over.
+    let is_whole_cluster = !has_members && undrained.is_empty();
+    if !may_old_data_win(set) || is_whole_cluster || Bug::TrustsOldData.is_planted() {
+        return Vec::new();
+    }
+    let is_to_be_retired = |member| set.application.under_way.is_departing(member) && set.policy.retires_claims();
+    let unvetted = reused.filter(|claim| !undrained.contains(&claim.ordinal) && !is_to_be_retired(claim.ordinal));
+    unvetted.map(|claim| Refuse::ClaimUnvetted.at(claim.object.id(), "")).collect()
+}
 
-    pub(super) fn discard_claim(&self, index: usize) -> Now {
-        prune::deletion(&self.claims[index].object)
+/// What [`Notes::undrained`] is to say from now on.
+pub(super) fn undrained(set: &Set, mut undrained: BTreeSet<Ordinal>) -> BTreeSet<Ordinal> {
+    // The note is first made along with a change, so that nothing is written at rest.
+    let is_changing = set.spec.write.is_some() || set.current() != set.wanted();
+    if may_old_data_win(set) && (is_changing || !undrained.is_empty()) {
+        undrained.extend(set.current().iter().chain(set.wanted().iter()));
     }
+    // With `Retire`, the claim's own annotation says which were drained, and a person can take that back.
+    let is_noting_drains = set.application.profile.has(Hook::Drain) && !set.policy.retires_claims();
+    if is_noting_drains && (set.spec.is_removed() || may_old_data_win(set)) {
+        undrained.retain(|member| !Life::of(set, *member).is_to_leave());
+    }
+    undrained
+}
+
+pub(super) fn retire_step(set: &Set, member: Ordinal) -> Step {
+    let step = Step::new(Action::Update, set.id.clone(), "retire its claims: kept, but never used again");
+    Step { member: Some(set.pod_name(member)), ..step }
+}
+
+pub(super) fn retire(set: &Set, member: Ordinal) -> Now {
+    let patch = json!({"metadata": {"annotations": {RETIRED_ANNOTATION: "true"}}});
+    let requests = set.storage.kept_for(member).map(|claim| Request::patch(&claim.object, patch.clone()));
+    Work::new("claims retired", requests).into()
+}
+
+pub(super) fn discard_step(set: &Set, claim: usize) -> Step {
+    let id = set.storage.claims[claim].object.id();
+    let step = Step::new(Action::Delete, id.clone(), "retired, and a new member needs its name");
+    Step { deletes_claims: vec![id.name.clone()], ..step }
 }

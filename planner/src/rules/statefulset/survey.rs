@@ -1,290 +1,274 @@
 //! Reads one set, its pods and its claims into the state that the rules work on.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::application::Application;
-use super::member::{Health, Member, Staleness};
-use super::{Goal, Set};
-use crate::input::desired::Aim;
-use crate::k8s::apply::defaults::{Place, canonical};
+use super::growth::{self, Resizes};
+use super::life::Life;
+use super::members::{Member, Members};
+use super::removal::Removal;
+use super::spec::{Goal, SetSpec};
+use super::storage::{self, Storage};
+use super::unfinished::{self, Review};
+use super::write::{self, Difference, WriteKind};
+use super::{Set, checks, next_pod, outages, outdated, retirement};
 use crate::k8s::apply::ownership::Ownership;
-use crate::k8s::json::Json;
-use crate::k8s::object::{CLAIM, NODE, Object, ObjectRef, POD, REVISION, content, selects};
-use crate::k8s::request::Query;
-use crate::k8s::statefulset::{REVISION_LABEL, Shape, Spec};
+use crate::k8s::object::{CLAIM, NODE, Object, ObjectRef, POD, content, selects};
+use crate::k8s::ordinal::{Ordinal, Ordinals};
+use crate::k8s::pod::Health;
+use crate::k8s::request::{Query, Request};
+use crate::k8s::statefulset::Spec;
+use crate::plan::notice::{Finding, has_refusal};
 use crate::plan::refusals::Refuse;
 use crate::policy::hook::Hook;
-use crate::rules::context::Context;
-use crate::rules::objects::Pending;
-use crate::rules::subject::Subject;
+use crate::rules::change::Change;
+use crate::rules::existing::Existing;
+use crate::rules::objects::admission::Admission;
+use crate::rules::ruling::{Effects, Ruling};
+use crate::rules::view::View;
 use crate::state::needs;
-use crate::state::record::{Inherited, Notes};
+use crate::state::procedures::UnderWay;
 
-impl Set {
-    pub fn survey(id: &ObjectRef, goal: Goal, subject: Subject, cx: &mut Context<'_>) -> Self {
-        let base = subject.base().cloned();
-        let present = base.as_ref().map(|base| content(base.json())).unwrap_or_default();
-        // What the set will be, with what others have set and the manifest leaves alone.
-        let outcome = match (&goal, &base) {
-            (Goal::Match(manifest), Some(base)) => {
-                Ownership::for_applying(manifest.json(), base).predict(manifest.json(), &present)
-            }
-            (Goal::Match(manifest), None) => manifest.json().clone(),
-            _ => present.clone(),
-        };
-        let pods = pods_of(id, &subject, &outcome, cx);
-        let mut wanted = Spec::parse(&outcome);
-        let mut now = base.as_ref().map_or_else(|| wanted.clone(), |base| Spec::parse(base.json()));
-        if base.is_none() {
-            now.members = adopting(&pods, now.members, cx);
+/// All that can be told of a set on its own.
+pub(crate) fn begin(id: &ObjectRef, goal: Goal, existing: Existing, view: &View<'_>) -> Ruling<Set> {
+    let present = existing.base().map(|base| content(base.json())).unwrap_or_default();
+    // What the set will be, with what others have set and the manifest leaves alone.
+    let outcome = match (&goal, existing.base()) {
+        (Goal::Match(manifest), Some(base)) => {
+            Ownership::for_applying(manifest.json(), base).predict(manifest.json(), &present)
         }
-        if matches!(goal, Goal::Remove) {
-            wanted.members = now.members.start..now.members.start;
+        (Goal::Match(manifest), None) => manifest.json().clone(),
+        (Goal::Keep | Goal::Remove, _) => present.clone(),
+    };
+    let (mut set, stray_pod) = read_set(id, goal, existing, &outcome, view);
+    let mut notes = view.notes(id);
+    notes.former_templates = storage::former_templates(&set, &notes.former_templates);
+    set.storage = Storage::find(&set, &notes.former_templates, view);
+
+    let (mut findings, grown_from) = checks::of_claim_templates(&set, std::mem::take(&mut notes.grown_from), view);
+    notes.grown_from = grown_from;
+    findings.extend(checks::of_spec(&set, &outcome, &notes, view));
+    let is_reachable = !has_refusal(&findings);
+    findings.extend(stray_pod);
+
+    let difference = if is_reachable { write::compare(&set, outcome == present, view) } else { Difference::default() };
+    findings.extend(difference.refusals);
+    set.spec.write = difference.write;
+    set.spec.strategy_diff = difference.strategy_diff;
+    set.spec.is_verified = difference.is_verified;
+    let change = difference.change.as_ref();
+
+    let mut resizes = Resizes::default();
+    if set.spec.manifest().is_some() {
+        if is_reachable {
+            resizes = growth::find(&set, &notes, view);
         }
-        let mut set = Self {
-            id: id.clone(),
-            is_synced: subject.live.as_ref().is_some_and(Object::is_synced),
+        notes.resizing = resizes.users;
+    }
+    findings.extend(resizes.findings);
+    for (index, resize) in resizes.claims {
+        set.storage.claims[index].resize = Some(resize.into());
+        set.storage.growing.insert(index);
+    }
+
+    let (outdated, notes) = outdated::find(&set, change, &resizes.restarts, notes, view);
+    for pod in outdated {
+        set.members.mark_outdated(pod);
+    }
+    if is_reachable {
+        match next_pod::admission(&set, change, view) {
+            Admission::NoObjection => {}
+            Admission::Unchecked(why) => set.spec.admission_doubt = Some(why),
+            Admission::Refused(refusal) => findings.push(*refusal),
+        }
+        findings.extend(next_pod::namesakes(&set, view));
+    }
+    findings.extend(prepare_deletion(&mut set, view));
+    if !is_steady(&set, view) {
+        for query in needs::of_all_sets(&id.namespace) {
+            view.want(query);
+        }
+    }
+    let is_recreate = matches!(set.spec.write_kind(), Some(WriteKind::Recreate | WriteKind::Undo));
+    let continues_recreate = is_recreate && set.spec.existing.previous.is_some();
+    Ruling { effects: effects_of(&set, change), value: set, findings, notes: Some(notes), continues_recreate }
+}
+
+/// The set's spec and pods, and the refusal of a pod that it would adopt by mistake.
+fn read_set(
+    id: &ObjectRef,
+    goal: Goal,
+    existing: Existing,
+    outcome: &Value,
+    view: &View<'_>,
+) -> (Set, Option<Finding>) {
+    let pods = pods_of(id, &existing, outcome, view);
+    let mut wanted = Spec::parse(outcome);
+    let mut current = existing.base().map_or_else(|| wanted.clone(), |base| Spec::parse(base.json()));
+    let mut stray_pod = None;
+    if existing.base().is_none() {
+        match adopting(&pods, wanted.ordinals) {
+            Ok(ordinals) => current.ordinals = ordinals,
+            Err(pod) => stray_pod = Some(Refuse::StrayPod.at(pod.id(), "metadata.name")),
+        }
+    }
+    if matches!(goal, Goal::Remove) {
+        wanted.ordinals = Ordinals::none_at(current.ordinals.start);
+    }
+    let time = view.observed.now;
+    let latest = existing.live.as_ref().and_then(|live| live.status()["updateRevision"].as_str());
+    let member = |pod: &Object| Member::new(pod, Health::of(pod, current.min_ready_seconds, time), latest);
+    let mut members = Members::new(pods.iter().map(|(ordinal, pod)| (*ordinal, member(pod))).collect());
+    members.leaving = pods.into_keys().filter(|ordinal| !current.ordinals.contains(*ordinal)).collect();
+    let set = Set {
+        id: id.clone(),
+        app_policy: view.desired.policy.clone(),
+        policy: Arc::new(view.policy().set(&id.name).cloned().unwrap_or_default()),
+        time,
+        spec: SetSpec {
+            is_synced: existing.live.as_ref().is_some_and(Object::is_synced),
             goal,
-            subject,
-            rules: cx.desired.policy.clone(),
-            policy: Arc::new(cx.desired.policy.set(&id.name).cloned().unwrap_or_default()),
-            application: Application::default(),
-            quorums: Vec::new(),
-            expects_company: false,
-            time: cx.observed.now,
-            now,
+            existing,
+            current,
             wanted,
             write: None,
             strategy_diff: String::new(),
-            removal: super::Removal::default(),
             is_verified: false,
             admission_doubt: None,
-            is_settled: false,
-            members: BTreeMap::new(),
-            claims: Vec::new(),
-            owned_claims: Vec::new(),
-            just_departed: None,
-            leaving: BTreeSet::new(),
-            outdated: BTreeSet::new(),
-            turns: BTreeSet::new(),
-            sick: BTreeSet::new(),
-            old_revision: BTreeSet::new(),
-            lacking_claims: BTreeSet::new(),
-            growing: BTreeSet::new(),
-        };
-        let latest = set.subject.live.as_ref().and_then(|live| live.status()["updateRevision"].as_str());
-        let member =
-            |pod: Object| Member::new(pod.clone(), Health::of(&pod, set.now.min_ready_seconds, set.time), latest);
-        set.members = pods.into_iter().map(|(ordinal, pod)| (ordinal, member(pod))).collect();
-        set.find_claims(cx);
-        let is_reachable = set.check_spec(&outcome, cx);
-        if is_reachable {
-            set.find_write(outcome == present, cx);
-            set.find_growth(cx);
-        }
-        set.find_outdated(cx);
-        if is_reachable {
-            set.check_next_pod(cx);
-            set.check_namesakes(cx);
-        }
-        if let Some(base) = base.filter(|_| matches!(set.goal, Goal::Remove) || set.is_being_recreated()) {
-            set.owned_claims =
-                cx.observed.objects.named(CLAIM, &id.namespace, "").filter(|c| c.is_owned_by(&base)).cloned().collect();
-        }
-        set.plan_removal(cx);
-        if !set.is_steady(cx) {
-            needs::of_all_sets(&id.namespace).into_iter().for_each(|query| cx.want(query));
-        }
-        set
-    }
-
-    /// Whether it is enough to know its present members' claims, and those have all been found.
-    fn is_steady(&self, cx: &mut Context<'_>) -> bool {
-        let found = self.claims.iter().filter(|claim| self.now.members.contains(&claim.ordinal)).count();
-        found == self.now.members.len() * self.now.templates.len()
-            && self.now.members == self.wanted.members
-            && !matches!(self.goal, Goal::Remove)
-            && !self.is_being_recreated()
-            && self.leaving.is_empty()
-            && cx.record.notes_on(&self.id).owed.is_empty()
-    }
-
-    /// The part that has to wait until the set's cluster and quorums are known.
-    pub(super) fn finish_survey(&mut self, cx: &mut Context<'_>) {
-        let Application { answer, protocol, .. } = &self.application;
-        // When all go there is nowhere to drain to, and they may all come back.
-        let others_stay = answer.is_some() || (self.policy.adapter.is_none() && !self.wanted.members.is_empty());
-        self.application.tracks_departures =
-            others_stay && (protocol.has(Hook::Drain) || protocol.has(Hook::Forget) || self.policy.retires_claims());
-        self.settle_debts(cx);
-        // A restart does nothing for a member that has been put out of its cluster.
-        let Application { protocol, owed, drained, .. } = &self.application;
-        self.sick.retain(|it| !(protocol.drain_is_final && owed.departures.contains(it) && drained.contains(it)));
-        self.find_zones(cx);
-        self.turns = self.outdated.range(self.wanted.members.clone()).map(|ordinal| self.turn(*ordinal)).collect();
-        self.check_departures(cx);
-        self.check_reuse(cx);
-        self.check_returns(cx);
-        self.check_disruption(cx);
-        self.is_settled = self.unsettled().is_empty();
-    }
-
-    fn find_zones(&mut self, cx: &mut Context<'_>) {
-        let Some(label) = self.rules.budget.zone_label.as_deref().filter(|_| !self.outdated.is_empty()) else { return };
-        for member in self.members.values_mut() {
-            let of_node = || {
-                let node = ObjectRef::of(NODE, "", member.pod.spec()["nodeName"].as_str()?);
-                cx.want(Query::one(&node).optional());
-                cx.observed.get(&node)?.label(label)
-            };
-            member.zone = member.pod.label(label).or_else(of_node).map(String::from);
-        }
-    }
-
-    pub fn report(&self, pending: &mut Pending) {
-        let is_written = self.write.as_ref().is_some_and(|write| !write.change.is_adoption());
-        let is_changed = self.now.members != self.wanted.members || self.now.strategy != self.wanted.strategy;
-        pending.has_changes |= is_written || is_changed;
-        pending.restarting.extend((!self.outdated.is_empty()).then(|| self.id.clone()));
-    }
-
-    pub fn needs_repair(&self) -> bool {
-        let is_doomed_and_down = |ordinal: u32| {
-            !self.wanted.members.contains(&ordinal) && self.members.get(&ordinal).is_none_or(|m| !m.health.is_ready())
-        };
-        // Once begun, a join or a departure is seen through in the same place of the order.
-        let Application { unjoined, owed, .. } = &self.application;
-        let is_incomplete = self.exists() && (!unjoined.is_empty() || owed.rebalance || !owed.departures.is_empty());
-        // The set as it stands may be what keeps the controller from making a pod.
-        let lacks_a_pod = self.exists() && self.members.len() - self.leaving.len() < self.now.members.len();
-        !self.sick.is_empty()
-            || is_incomplete
-            || (lacks_a_pod && self.write.is_some())
-            || self.now.members.clone().any(is_doomed_and_down)
-    }
-
-    pub fn will_disrupt(&self) -> bool {
-        let shrinks = self.now.members.clone().any(|ordinal| !self.wanted.members.contains(&ordinal));
-        let needs_its_cluster = self.cluster().is_some() && self.exists() && self.mend().is_some();
-        !self.outdated.is_empty() || shrinks || needs_its_cluster
-    }
-
-    /// Judges each pod against the set as it will be written, and brings the record's notes on pods up to date.
-    fn find_outdated(&mut self, cx: &mut Context<'_>) {
-        let old_revision = self.pods_of_old_revisions(cx);
-        let mut notes = std::mem::take(cx.record.notes_on(&self.id));
-        if let Aim::Restart { pods } = &cx.desired.aim {
-            notes
-                .restart
-                .extend(self.members.values().map(|m| m.pod.uid().to_owned()).filter(|uid| pods.contains(uid)));
-        }
-        let is_reconfigured = self.follow_configuration(&mut notes, cx);
-        let present = LazyCell::new(|| BTreeSet::from_iter(self.members.values().map(|member| member.pod.uid())));
-        notes.restart.retain(|uid| present.contains(&**uid));
-        notes.misconfigured.retain(|uid| present.contains(&**uid));
-        drop(present);
-        let resizing = self.pods_holding_up_growth(&mut notes);
-        let (own_shape, wanted_shape) = (self.now.shape(), self.wanted.shape());
-        let mut inherited: BTreeMap<Shape, BTreeSet<String>> = BTreeMap::new();
-        for (ordinal, member) in &mut self.members {
-            let uid = member.pod.uid();
-            let shape = shape_of(uid, &notes).unwrap_or(&own_shape);
-            // A pod without a note has the shape of the set that there is, and during a recreate that set changes.
-            if *shape != own_shape || (self.subject.live.is_none() && *shape != wanted_shape) {
-                inherited.entry(shape.clone()).or_default().insert(uid.into());
-            }
-            if !self.now.members.contains(ordinal) {
-                self.leaving.insert(*ordinal);
-                continue;
-            }
-            let causes = [
-                (old_revision.contains(ordinal), Staleness::Revision),
-                (*shape != wanted_shape, Staleness::Shape),
-                (notes.restart.contains(uid), Staleness::Requested),
-                (is_reconfigured || notes.misconfigured.contains(uid), Staleness::Configuration),
-                (resizing.contains(ordinal), Staleness::Resize),
-            ];
-            let cause = causes.into_iter().find(|(holds, _)| *holds).map(|(_, cause)| cause);
-            member.stale = cause.filter(|_| member.health != Health::Terminating);
-            let Some(cause) = member.stale else { continue };
-            self.outdated.insert(*ordinal);
-            self.sick.extend(member.health.is_sick().then_some(ordinal));
-            self.old_revision.extend((cause == Staleness::Revision).then_some(ordinal));
-            self.lacking_claims
-                .extend((!wanted_shape.claim_templates.is_subset(&shape.claim_templates)).then_some(ordinal));
-        }
-        notes.inherited = inherited.into_iter().map(|(shape, pods)| Inherited { shape, pods }).collect();
-        *cx.record.notes_on(&self.id) = notes;
-    }
-
-    fn pods_of_old_revisions(&self, cx: &mut Context<'_>) -> BTreeSet<u32> {
-        let Goal::Match(_) = self.goal else { return BTreeSet::new() };
-        let base = self.subject.base();
-        let template =
-            self.write.as_ref().map_or_else(|| base.map(|base| base.spec()), |write| Some(&write.change.after["spec"]));
-        let template =
-            LazyCell::new(|| canonical(template.map_or(&Value::Null, |spec| &spec["template"]), Place::pod_template()));
-        let is_rewritten = self.write.as_ref().is_some_and(|write| write.change.alters(&["spec", "template"]));
-        let update_revision =
-            self.subject.live.as_ref().filter(|_| self.is_synced).map(|live| &live.status()["updateRevision"]);
-        let mut verdicts: BTreeMap<&str, bool> = BTreeMap::new();
-        let mut is_current = |revision: &str| match update_revision {
-            Some(update) if !is_rewritten => update.is_null() || *update == revision,
-            Some(update) if *update == revision => false,
-            // The controller takes an old revision back into use if the template returns to it, as in a revert.
-            _ => {
-                cx.want(Query::of(REVISION, &self.id.namespace).optional());
-                let stored = cx.observed.get(&ObjectRef::of(REVISION, &self.id.namespace, revision));
-                stored.is_some_and(|stored| {
-                    let mut old = stored.json()["data"]["spec"]["template"].clone();
-                    old.remove(&["$patch"]);
-                    canonical(&old, Place::pod_template()) == *template
-                })
-            }
-        };
-        let released = self.members.range(self.wanted.strategy.partition().saturating_add(self.now.members.start)..);
-        let mut old = BTreeSet::new();
-        for (ordinal, member) in released {
-            let revision = member.pod.label(REVISION_LABEL).unwrap_or_default();
-            if !*verdicts.entry(revision).or_insert_with(|| is_current(revision)) {
-                old.insert(*ordinal);
-            }
-        }
-        old
-    }
-}
-
-/// The members of a new set. Pods that an earlier one left running are adopted, and then leave one at a time.
-fn adopting(pods: &BTreeMap<u32, Object>, wanted: Range<u32>, cx: &mut Context<'_>) -> Range<u32> {
-    let Some((first, last)) = pods.first_key_value().zip(pods.last_key_value()) else { return wanted };
-    let span = wanted.start.min(*first.0)..wanted.end.max(last.0 + 1);
-    // Each gap would be a new member with new claims, made only to leave again.
-    let gaps = span.len() - wanted.len() - (pods.len() - pods.range(wanted.clone()).count());
-    if gaps <= pods.len() {
-        return span;
-    }
-    let stray = if *last.0 > wanted.end { last.1 } else { first.1 };
-    cx.refuse(Refuse::StrayPod.at(stray.id(), "metadata.name"));
-    wanted
-}
-
-fn shape_of<'a>(uid: &str, notes: &'a Notes) -> Option<&'a Shape> {
-    notes.inherited.iter().find(|group| group.pods.contains(uid)).map(|group| &group.shape)
+        },
+        members,
+        storage: Storage::default(),
+        application: Application::default(),
+        removal: Removal::default(),
+    };
+    (set, stray_pod)
 }
 
 /// The pods that the set owns, or will adopt.
-fn pods_of(id: &ObjectRef, subject: &Subject, outcome: &Value, cx: &Context<'_>) -> BTreeMap<u32, Object> {
-    let selector = &subject.base().map_or(outcome, Object::json)["spec"]["selector"];
-    let uid = subject.base().map(Object::uid);
+fn pods_of<'a>(id: &ObjectRef, existing: &Existing, outcome: &Value, view: &View<'a>) -> BTreeMap<Ordinal, &'a Object> {
+    let selector = &existing.base().map_or(outcome, Object::json)["spec"]["selector"];
+    let uid = existing.base().map(Object::uid);
     let is_member = |pod: &Object| match pod.controller() {
         Some(owner) => uid.is_some_and(|uid| owner["uid"] == uid),
-        None => subject.half_replaced().is_some() || selects(selector, &pod.metadata()["labels"]),
+        None => existing.half_replaced().is_some() || selects(selector, &pod.metadata()["labels"]),
     };
-    let pods = cx.observed.objects.numbered(POD, &id.namespace, &id.name).into_iter();
-    pods.filter(|(_, pod)| is_member(pod)).map(|(ordinal, pod)| (ordinal, pod.clone())).collect()
+    view.observed.objects.numbered(POD, &id.namespace, &id.name).into_iter().filter(|(_, pod)| is_member(pod)).collect()
+}
+
+/// The ordinals of a new set. Pods that an earlier one left running are adopted, and then leave one at a time.
+///
+/// The error is a pod whose ordinal is too far from the others.
+fn adopting<'a>(pods: &BTreeMap<Ordinal, &'a Object>, wanted: Ordinals) -> Result<Ordinals, &'a Object> {
+    let (Some((lowest, first)), Some((highest, last))) = (pods.first_key_value(), pods.last_key_value()) else {
+        return Ok(wanted);
+    };
+    let span = Ordinals::new(wanted.start.min(*lowest), wanted.end.max(highest.next()));
+    // Each gap would be a new member with new claims, made only to leave again.
+    let unwanted_pods = pods.len() - pods.range(wanted).count();
+    let gaps = (span.len() - wanted.len()) as usize - unwanted_pods;
+    if gaps <= pods.len() {
+        return Ok(span);
+    }
+    Err(if *highest > wanted.end { last } else { first })
+}
+
+/// For a set that is removed or recreated.
+fn prepare_deletion(set: &mut Set, view: &View<'_>) -> Option<Finding> {
+    if let Some(base) = set.spec.existing.base()
+        && (set.spec.is_removed() || set.spec.is_being_recreated())
+    {
+        let claims = view.observed.objects.named(CLAIM, &set.id.namespace, "");
+        set.storage.owned = claims.filter(|claim| claim.is_owned_by(base)).cloned().collect();
+    }
+    if !set.spec.is_removed() {
+        return None;
+    }
+    set.removal = Removal::of(set, view);
+    let (is_verified, refusal) = view.verify(Request::delete(set.spec.existing.live.as_ref()?, "Background"), None);
+    set.spec.is_verified = is_verified;
+    refusal
+}
+
+/// Whether it is enough to know its present members' claims, and those have all been found.
+fn is_steady(set: &Set, view: &View<'_>) -> bool {
+    let found = set.storage.claims.iter().filter(|claim| set.current().contains(claim.ordinal)).count();
+    found == set.current().len() as usize * set.spec.current.templates.len()
+        && set.current() == set.wanted()
+        && !set.spec.is_removed()
+        && !set.spec.is_being_recreated()
+        && set.members.leaving.is_empty()
+        && view.under_way(&set.id).is_empty()
+}
+
+fn effects_of(set: &Set, change: Option<&Change>) -> Effects {
+    let mut effects = Effects::default();
+    if set.spec.manifest().is_some() {
+        effects.has_changes = change.is_some_and(|change| !change.is_adoption())
+            || set.current() != set.wanted()
+            || set.spec.current.strategy != set.spec.wanted.strategy;
+        if !set.members.outdated.is_empty() {
+            effects.restarting.insert(set.id.clone());
+        }
+    }
+    effects
+}
+
+/// What is left of a set's survey once its cluster and its quorums are known.
+pub(crate) struct Conclusion {
+    pub findings: Vec<Finding>,
+    /// The stages that stay on record.
+    pub under_way: UnderWay,
+    /// See [`Notes::undrained`].
+    pub undrained: BTreeSet<Ordinal>,
+}
+
+pub(crate) fn conclude(set: &mut Set, view: &View<'_>) -> Conclusion {
+    let Application { answer, profile, .. } = &set.application;
+    // When all go there is nowhere to drain to, and they may all come back.
+    let others_stay = answer.is_some() || (set.policy.adapter.is_none() && !set.wanted().is_empty());
+    set.application.tracks_departures =
+        others_stay && (profile.has(Hook::Drain) || profile.has(Hook::Forget) || set.policy.retires_claims());
+    set.application.under_way = view.under_way(&set.id);
+    let Review { due, kept, warnings: mut findings } = unfinished::review(set, view);
+    set.application.under_way = due;
+
+    // A restart does nothing for a member that has been put out of its cluster.
+    for member in set.application.under_way.departures() {
+        if matches!(Life::of(set, member), Life::Expelled | Life::Draining { is_drained: true })
+            && set.application.profile.drain_is_final
+        {
+            set.members.repairs.remove(&member);
+        }
+    }
+    find_zones(&mut set.members, view);
+    set.members.order_the_roll(set.wanted(), set.spec.is_partitioned());
+
+    let (refusals, spent_claims) = retirement::check_reuse(set);
+    set.storage.growing.retain(|claim| !spent_claims.contains(claim));
+    let undrained = view.notes(&set.id).undrained;
+    findings.extend(refusals);
+    findings.extend(retirement::check_returns(set, &undrained));
+    findings.extend(checks::of_departures(set, view));
+    findings.extend(checks::of_readiness(set));
+    findings.extend(checks::of_restarts(set, view));
+    set.members.is_settled = outages::unsettled(set).is_empty();
+    Conclusion { findings, under_way: kept, undrained: retirement::undrained(set, undrained) }
+}
+
+fn find_zones(members: &mut Members, view: &View<'_>) {
+    let Some(label) = &view.policy().budget.zone_label else { return };
+    if members.outdated.is_empty() {
+        return;
+    }
+    for member in members.all_mut() {
+        let of_node = || {
+            let node = ObjectRef::of(NODE, "", member.pod.spec()["nodeName"].as_str()?);
+            view.want(Query::one(&node).optional());
+            view.observed.get(&node)?.label(label)
+        };
+        member.zone = member.pod.label(label).or_else(of_node).map(String::from);
+    }
 }

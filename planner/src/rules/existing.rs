@@ -1,88 +1,59 @@
 //! Where one object stands, allowing for a recreate that may have stopped at any point.
 //!
 //! A recreate records the old object, deletes it, creates the new one with the values that others had set,
-//! and hands those fields back to their owners. Each phase can be told from the cluster and the record alone.
+//! and hands those fields back to their owners. Each stage can be told from the cluster and the record alone.
 
 use serde_json::Value;
 
-use super::context::Context;
-use super::work::{Move, Now, Work};
+use super::ruling::Ruling;
+use super::view::View;
+use super::work::{Now, Task, Work};
 use crate::k8s::apply::fields::{Fields, item_key};
 use crate::k8s::apply::merge::predict;
 use crate::k8s::apply::ownership::{LAST_APPLIED, Ownership};
 use crate::k8s::json::{Json, overlay};
 use crate::k8s::object::{CONFIG_MAP, Object, ObjectRef, SECRET, SERVICE, content};
 use crate::k8s::request::Request;
-use crate::plan::notice::Notice;
+use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
 use crate::plan::step::{Action, Step};
-use crate::plan::waits::Wait;
+use crate::plan::waits::{Blocker, Wait};
 use crate::policy::app::App;
-use crate::policy::slot::Stage;
+use crate::policy::slot::Slot;
 
-pub(crate) struct Subject {
+pub(crate) struct Existing {
     /// The live object, unless it is being deleted.
     pub live: Option<Object>,
     /// The wait for it to go, if it is.
-    pub terminating: Option<Notice>,
+    pub terminating: Option<Box<Blocker>>,
     /// The object as it was before a recreate that has yet to make the new one.
     pub previous: Option<Object>,
-    /// The last write of a recreate that has.
-    pub hand_back: Option<Move>,
 }
 
-impl Subject {
-    pub fn find(id: &ObjectRef, cx: &mut Context<'_>) -> Self {
-        let found = cx.observed.get(id);
-        let mut subject = Self {
+impl Existing {
+    /// Also returns the last write of a recreate that has made the new object, if that is still to be sent.
+    pub fn find(id: &ObjectRef, view: &View<'_>) -> Ruling<(Self, Option<Task>)> {
+        let found = view.observed.get(id);
+        let mut existing = Self {
             live: found.filter(|live| !live.is_terminating()).cloned(),
-            terminating: found.filter(|live| live.is_terminating()).map(terminating),
-            previous: cx.previous.clone().filter(|previous| previous.id() == id),
-            hand_back: None,
+            terminating: found.filter(|live| live.is_terminating()).map(|live| terminating(live).into()),
+            previous: view.previous.clone().filter(|previous| previous.id() == id),
         };
-        match (&subject.live, &subject.previous) {
-            (None, Some(_)) => subject.keep_intent(cx),
-            (Some(live), Some(previous)) if live.uid() != previous.uid() => {
-                let manifest =
-                    cx.desired.objects.get(id).map_or_else(|| former_manifest(previous), |m| m.json().clone());
-                let former = Ownership::for_applying(&manifest, previous);
-                let mut ownership = Ownership::as_stored(live);
-                ownership.hand_back(&former, &carried(&manifest, &former));
-                if let Some(request) = ownership.request(live) {
-                    let summary = "fields returned to their owners";
-                    let uid = Some(previous.uid().to_owned());
-                    let step = Step { uid, ..Step::new(Action::Recreate, id.clone(), "finish replacing it") };
-                    subject.hand_back = Some(Move { step: Some(step), now: Now::Send(Work::new(summary, [request])) });
-                    let entries = ownership.entries(live);
-                    subject.live = Some(live.edited(|json| json.put(&["metadata", "managedFields"], entries)));
-                    subject.keep_intent(cx);
-                }
-                subject.previous = None;
-            }
-            _ => {}
+        let mut last_write = None;
+        if let Some(live) = &mut existing.live
+            && let Some(previous) = existing.previous.take_if(|previous| previous.uid() != live.uid())
+            && let Some((task, as_it_will_be)) = hand_back(live, &previous, view)
+        {
+            last_write = Some(task);
+            *live = as_it_will_be;
         }
-        subject
-    }
-
-    pub fn keep_intent(&self, cx: &mut Context<'_>) {
-        if let Some(previous) = &self.previous {
-            cx.record.recreating = Some(previous.json().clone());
-        }
+        let continues_recreate = last_write.is_some() || existing.half_replaced().is_some();
+        Ruling { continues_recreate, ..Ruling::new((existing, last_write)) }
     }
 
     /// The old object, if it has been deleted and the new one is still to be made.
     pub fn half_replaced(&self) -> Option<&Object> {
-        self.previous.as_ref().filter(|_| self.live.is_none())
-    }
-
-    /// A recreate that is under way goes first, as no other can start until it ends.
-    pub fn stage(&self, usual: Stage, cx: &Context<'_>) -> Stage {
-        if self.previous.is_some() && cx.record.recreating.is_some() { Stage::RESUME } else { usual }
-    }
-
-    /// Makes the object, once its namesake has gone.
-    pub fn create(&self, id: &ObjectRef, body: Value) -> Now {
-        self.terminating.clone().map_or_else(|| Now::Send(Work::new("created", [Request::create(id, body)])), Now::wait)
+        if self.live.is_some() { None } else { self.previous.as_ref() }
     }
 
     /// The object that the manifest is compared with.
@@ -90,26 +61,52 @@ impl Subject {
         self.live.as_ref().or(self.previous.as_ref())
     }
 
+    /// The slot for a write. A recreate that is under way goes first, as no other can start until it ends.
+    pub fn slot<T>(&self, usual: Slot, write: &Ruling<T>) -> Slot {
+        if write.continues_recreate || self.half_replaced().is_some() { Slot::RESUME } else { usual }
+    }
+
+    /// Makes the object, once its namesake has gone.
+    pub fn create(&self, id: &ObjectRef, body: Value) -> Now {
+        match &self.terminating {
+            Some(blocker) => Now::Wait(vec![*blocker.clone()]),
+            None => Work::new("created", [Request::create(id, body)]).into(),
+        }
+    }
+
     /// Refuses an object that is another application's or another controller's.
-    pub fn is_ours_to_take(&self, manifest: &Object, cx: &mut Context<'_>) -> bool {
-        let Some(live) = &self.live else { return true };
+    pub fn other_owner(&self, manifest: &Object, view: &View<'_>) -> Option<Finding> {
+        let live = self.live.as_ref()?;
+        if let Some(other) = App::of(live).filter(|app| *app != view.desired.app) {
+            return Some(Refuse::OtherApp(other.to_string()).at(live.id(), "metadata.labels"));
+        }
         let is_declared = |owner: &&Value| manifest.owners().iter().any(|declared| declared["uid"] == owner["uid"]);
-        let refusal = if let Some(other) = App::of(live).filter(|app| *app != cx.desired.app) {
-            Refuse::OtherApp(other.to_string()).at(live.id(), "metadata.labels")
-        } else if let Some(owner) = live.controller().filter(|owner| !is_declared(owner)) {
-            let (kind, name) = (owner["kind"].text(), owner["name"].text());
-            Refuse::OtherController { kind, name }.at(live.id(), "metadata.ownerReferences")
-        } else {
-            return true;
-        };
-        cx.refuse(refusal);
-        false
+        let owner = live.controller().filter(|owner| !is_declared(owner))?;
+        let (kind, name) = (owner["kind"].text(), owner["name"].text());
+        Some(Refuse::OtherController { kind, name }.at(live.id(), "metadata.ownerReferences"))
     }
 }
 
-pub(crate) fn terminating(object: &Object) -> Notice {
-    let finalizers = Vec::from_iter(object.metadata()["finalizers"].items().iter().map(Json::text)).join(", ");
-    Wait::Terminating(if finalizers.is_empty() { finalizers } else { format!("held by {finalizers}") }).on(object.id())
+/// The write that gives others their fields back, and the object as it leaves it.
+fn hand_back(live: &Object, previous: &Object, view: &View<'_>) -> Option<(Task, Object)> {
+    let manifest = match view.desired.objects.get(live.id()) {
+        Some(manifest) => manifest.json().clone(),
+        None => former_manifest(previous),
+    };
+    let former = Ownership::for_applying(&manifest, previous);
+    let mut ownership = Ownership::as_stored(live);
+    ownership.hand_back(&former, &carried(&manifest, &former));
+    let work = Work::new("fields returned to their owners", [ownership.request(live)?]);
+    let step = Step::new(Action::Recreate, live.id().clone(), "finish replacing it");
+    let task = Task::new(Step { uid: Some(previous.uid().into()), ..step }, work.into());
+    let entries = ownership.entries(live);
+    Some((task, live.edited(|json| json.put(&["metadata", "managedFields"], entries))))
+}
+
+pub(crate) fn terminating(object: &Object) -> Blocker {
+    let finalizers: Vec<_> = object.metadata()["finalizers"].items().iter().map(Json::text).collect();
+    let detail = if finalizers.is_empty() { String::new() } else { format!("held by {}", finalizers.join(", ")) };
+    Wait::Terminating(detail).on(object.id())
 }
 
 /// What the record keeps of an object that is about to be deleted: never a Secret's values, nor our own bulky data.

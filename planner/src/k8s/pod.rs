@@ -1,0 +1,67 @@
+//! How a pod is doing, by its status alone.
+
+use serde_json::Value;
+
+use super::json::Json;
+use super::object::Object;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Health {
+    Available,
+    /// Ready, but for less than `minReadySeconds`.
+    WarmingUp,
+    /// Running, so it may still be voting.
+    Unready,
+    /// Provably not running.
+    Down,
+    Terminating,
+}
+
+impl Health {
+    pub fn of(pod: &Object, min_ready_seconds: i64, now: i64) -> Self {
+        let containers = pod.status()["containerStatuses"].items();
+        let has_stopped = !containers.is_empty() && containers.iter().all(|c| c["state"]["running"].is_null());
+        match pod.condition("Ready") {
+            _ if pod.is_terminating() => Self::Terminating,
+            _ if matches!(pod.status()["phase"].text(), "Failed" | "Succeeded") => Self::Down,
+            Some(_) if min_ready_seconds == 0 => Self::Available,
+            Some(ready) if ready["lastTransitionTime"].time().is_some_and(|t| t + min_ready_seconds < now) => {
+                Self::Available
+            }
+            Some(_) => Self::WarmingUp,
+            None if pod.status()["phase"] == "Pending" || (pod.status()["phase"] == "Running" && has_stopped) => {
+                Self::Down
+            }
+            None => Self::Unready,
+        }
+    }
+
+    pub fn is_ready(self) -> bool {
+        matches!(self, Self::Available | Self::WarmingUp)
+    }
+
+    /// Not ready, and not on its way out either.
+    pub fn is_sick(self) -> bool {
+        matches!(self, Self::Unready | Self::Down)
+    }
+}
+
+pub(crate) fn is_running(pod: &Object) -> bool {
+    !matches!(Health::of(pod, 0, 0), Health::Down | Health::Terminating)
+}
+
+pub(crate) fn why_not_ready(pod: &Object) -> String {
+    let status = pod.status();
+    let words = |state: &Value| {
+        let words = [&state["reason"], &state["message"]].map(Json::text);
+        Vec::from_iter(words.into_iter().filter(|text| !text.is_empty())).join(": ")
+    };
+    let containers = status["initContainerStatuses"].items().iter().chain(status["containerStatuses"].items());
+    let stopped = containers.filter(|container| container["ready"] != true).find_map(|container| {
+        let state = ["waiting", "terminated"].iter().find_map(|name| container["state"].get(name))?;
+        Some(format!("container {}: {}", container["name"].text(), words(state)))
+    });
+    let failing =
+        || status["conditions"].items().iter().filter(|c| c["status"] == "False").map(words).find(|w| !w.is_empty());
+    stopped.or_else(failing).unwrap_or_else(|| format!("phase {}", status["phase"].as_str().unwrap_or("unknown")))
+}

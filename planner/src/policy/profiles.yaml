@@ -1,0 +1,48 @@
+# What each built-in adapter's application is like. `Profile` in profile.rs explains the fields.
+
+- adapter: redis-cluster
+  hooks: [form, join, rebalance, handover, drain, undrain]
+  drainHandsOver: true
+  oldData: IsDropped
+  rebalances: "the slots, with replicasPerMaster: {replicasPerMaster}"
+
+- adapter: redis-sentinel
+  hooks: [handover, forget]
+
+- adapter: etcd
+  hooks: [join, handover, drain]
+  drainIsFinal: true
+  votes: true
+  growsByOne: true
+
+- adapter: opensearch
+  hooks: [drain, undrain, forget]
+
+- adapter: redpanda
+  hooks: [handover, resume, drain, undrain]
+  allHandOver: true
+  drainHandsOver: true
+  drainIsFinal: true
+
+- adapter: tidb
+  role: pd
+  cluster: tidb
+  rank: 1
+  hooks: [handover, drain]
+  drainIsFinal: true
+  votes: true
+  growsByOne: true
+
+- adapter: tidb
+  role: tikv
+  cluster: tidb
+  rank: 2
+  hooks: [handover, resume, drain, undrain]
+  allHandOver: true
+  drainHandsOver: true
+  drainIsFinal: true
+
+- adapter: tidb
+  role: tidb
+  cluster: tidb
+  rank: 3

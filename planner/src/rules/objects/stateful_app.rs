@@ -1,0 +1,92 @@
+//! The rules for the application as a whole.
+
+use serde_json::json;
+
+use crate::input::desired::Aim;
+use crate::k8s::diff;
+use crate::k8s::json::short_digest;
+use crate::k8s::kinds::{self, Tier, tier};
+use crate::k8s::object::{ObjectRef, SET};
+use crate::plan::notice::Finding;
+use crate::plan::refusals::Refuse;
+use crate::plan::step::{Action, Step};
+use crate::plan::waits::{Blocker, Wait};
+use crate::plan::warnings::Warn;
+use crate::policy::document::StatefulApp;
+use crate::policy::stored::StoredPolicy;
+use crate::policy::{Policy, Waiver};
+use crate::rules::rule::Rule;
+use crate::rules::view::View;
+use crate::rules::work::{Task, Work};
+
+/// Under a pause, this wait takes the place of all work but a recreate that is under way.
+const PAUSED: Rule<fn(&Policy) -> Option<Wait>> =
+    Rule { name: "paused", waiver: Some(Waiver::Paused), check: |policy| policy.paused.then_some(Wait::Paused) };
+
+fn id(view: &View<'_>) -> ObjectRef {
+    StatefulApp::id(view.desired.app.namespace(), view.desired.app.name())
+}
+
+pub(crate) fn pause(view: &View<'_>) -> Option<Blocker> {
+    let check = PAUSED.in_force(view.policy())?;
+    Some(check(view.policy())?.on(&id(view)))
+}
+
+/// The step that shows a change of policy. Its only write is that of the record.
+pub(crate) fn policy_change(view: &View<'_>) -> Option<Task> {
+    let declared = |stored: Option<&StoredPolicy>| stored.map(|stored| stored.declared.clone()).unwrap_or_default();
+    let before = declared(view.record?.policy.as_ref());
+    let after = declared(view.desired.to_store.as_ref());
+    if before == after {
+        return None;
+    }
+    let (before, after) = (json!({"spec": before.to_json()}), json!({"spec": after.to_json()}));
+    let mut step = Step::new(Action::Update, id(view), "the policy changed");
+    step.overwrites = Some(short_digest(&before));
+    if view.shows_diffs {
+        step.diff = diff::unified(before, after);
+    }
+    Some(Task::new(step, Work::new("recorded", []).into()))
+}
+
+/// What is unusual about this run. It comes after the rules for all objects.
+pub(crate) fn warnings(view: &View<'_>) -> Vec<Finding> {
+    let (desired, id) = (view.desired, id(view));
+    let mut warnings = Vec::new();
+    if matches!(desired.aim, Aim::Converge { .. }) && desired.document.is_none() && desired.to_store.is_some() {
+        warnings.push(Warn::StoredPolicy.about(&id));
+    }
+    warnings.extend(desired.policy.waive.iter().map(|rule| Warn::Waived(*rule).about(&id)));
+    warnings.extend(desired.skipped_folders.iter().map(|folder| Warn::FolderSkipped(folder).about(&id)));
+    warnings.extend(desired.skipped.iter().map(|(id, hook)| Warn::HookSkipped(hook).about(id)));
+
+    // That is how a forgotten file or folder looks.
+    let (pruned, of) = (&view.earlier.pruned, view.record.map_or(0, |record| record.inventory.len()));
+    let loses_every_set = pruned.iter().any(|id| id.is(SET)) && !desired.objects.keys().any(|id| id.is(SET));
+    if desired.is_pruning() && (2 * pruned.len() > of || loses_every_set) {
+        warnings.push(Warn::MostIsPruned { pruned: pruned.len(), of }.about(&id));
+    }
+    // A destroy runs no hook, and deletes the record.
+    let has_hooks_to_run = view.record.is_some_and(|record| !record.procedures.members.is_empty());
+    if matches!(desired.aim, Aim::Destroy(_)) && has_hooks_to_run {
+        warnings.push(Warn::HooksForgotten.about(&desired.app.record()));
+    }
+    warnings
+}
+
+/// Refuses a kind that the cluster does not serve, and a name that is ours.
+pub(crate) fn unusable(id: &ObjectRef, view: &View<'_>) -> Option<Finding> {
+    let is_served = view.observed.kinds.get(&id.api_version).map(|kinds| kinds.contains_key(&id.kind));
+    let app = &view.desired.app;
+    if is_served != Some(true)
+        && let Some(successor) = kinds::successor(id)
+    {
+        Some(Refuse::RemovedApi { successor }.at(id, "apiVersion"))
+    } else if is_served == Some(false) && view.desired.definition_of(id).is_none() {
+        Some(Refuse::UnknownKind.at(id, "kind"))
+    } else if tier(id) == Tier::Configuration && (*id == app.record() || *id == app.lease()) {
+        Some(Refuse::ReservedName.at(id, "metadata.name"))
+    } else {
+        None
+    }
+}

@@ -1,0 +1,151 @@
+//! The three readings of an act: its step in a plan, its writes, and the set once it has succeeded.
+
+use super::activity::Activity;
+use super::storage::Fate;
+use super::write::{self, Edit};
+use super::{Set, activity, calls, growth, outages, procedures, recreate, removal, retirement, rollout, scaling};
+use crate::k8s::ordinal::Ordinal;
+use crate::plan::step::Step;
+use crate::plan::waits::Wait;
+use crate::policy::hook::Hook;
+use crate::rules::disruption::outage::Outage;
+use crate::rules::existing::Existing;
+use crate::rules::objects::prune;
+use crate::rules::work::{Begins, Now, Task};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Act {
+    /// The claim at this index.
+    Grow(usize),
+    Write(Edit),
+    /// Stop the controller from rolling pods on its own.
+    Hold,
+    /// Give the set its manifest's strategy.
+    Restore,
+    ScaleUp,
+    /// With the member that leaves.
+    ScaleDown(Ordinal),
+    /// Wait for the pod of a member that has left to go, or delete it.
+    RemovePod(Ordinal),
+    Bounce(Ordinal),
+    /// A hook, and the member that it is about.
+    Call(Hook, Ordinal),
+    RetireClaims(Ordinal),
+    /// Delete the retired claim at this index.
+    Discard(usize),
+    /// The first stage of removing the set.
+    KeepClaims,
+    /// The claim at this index, of a set that is removed.
+    DeleteClaim(usize),
+    Delete,
+    AwaitController,
+    AwaitMembers,
+}
+
+/// `outages` are those of the whole application.
+pub(crate) fn task(set: &Set, act: Act, outages: &[Outage]) -> Task {
+    let mut now = perform(set, act, outages);
+    if let (Now::Send(work), Some(begun)) = (&mut now, procedures::begun_by(set, act)) {
+        work.begins = Some(Begins::Member(set.id.clone(), begun));
+    }
+    Task { step: describe(set, act), now }
+}
+
+/// `None` for an act that only waits.
+fn describe(set: &Set, act: Act) -> Option<Step> {
+    match act {
+        Act::Grow(claim) => growth::step(set, claim),
+        Act::Write(_) => write::step(set),
+        Act::Hold => Some(rollout::hold_step(set)),
+        Act::Restore => Some(rollout::restore_step(set)),
+        Act::ScaleUp => Some(scaling::scale_up_step(set)),
+        Act::ScaleDown(member) => Some(scaling::scale_down_step(set, member)),
+        Act::RemovePod(member) => scaling::remove_pod_step(set, member),
+        Act::Bounce(member) => Some(rollout::bounce_step(set, member)),
+        Act::Call(hook, member) => calls::step(set, hook, member),
+        Act::RetireClaims(member) => Some(retirement::retire_step(set, member)),
+        Act::Discard(claim) => Some(retirement::discard_step(set, claim)),
+        Act::KeepClaims => Some(removal::keep_claims_step(set)),
+        Act::DeleteClaim(claim) => Some(removal::delete_claim_step(set, claim)),
+        Act::Delete => removal::delete_step(set),
+        Act::AwaitController | Act::AwaitMembers => None,
+    }
+}
+
+fn perform(set: &Set, act: Act, outages: &[Outage]) -> Now {
+    let Existing { live, terminating, .. } = &set.spec.existing;
+    match (act, live) {
+        (Act::Grow(claim), _) => growth::grow(set, claim),
+        (Act::Discard(claim), _) => prune::deletion(&set.storage.claims[claim].object),
+        (Act::Write(Edit::Create), _) if terminating.is_none() => {
+            retirement::uncollected_claims(set).unwrap_or_else(|| recreate::create(set))
+        }
+        (_, None) => terminating.as_deref().cloned().unwrap_or_else(|| Wait::ControllerBehind.on(&set.id)).into(),
+        (Act::Write(edit), Some(live)) => write::perform(set, edit, live),
+        (Act::Hold, Some(live)) => set.spec.apply("hold the roll", live, set.spec.holding_strategy()).into(),
+        (Act::Restore, Some(live)) => rollout::perform_restore(set, live),
+        (Act::ScaleUp, Some(live)) => {
+            retirement::uncollected_claims(set).unwrap_or_else(|| scaling::perform_scale_up(set, live, outages))
+        }
+        (Act::ScaleDown(member), Some(live)) => scaling::perform_scale_down(set, live, member, outages),
+        (Act::RemovePod(member), Some(_)) => scaling::remove_pod(set, member, outages),
+        (Act::Bounce(member), Some(live)) => rollout::bounce(set, live, member, outages),
+        (Act::Call(hook, member), Some(_)) => calls::perform(set, hook, member, outages),
+        (Act::RetireClaims(member), Some(_)) => retirement::retire(set, member),
+        (Act::KeepClaims, Some(live)) => removal::keep_claims(set, live),
+        (Act::DeleteClaim(claim), Some(_)) => prune::deletion(&set.storage.claims[claim].object),
+        (Act::Delete, Some(live)) => removal::delete(set, live),
+        (Act::AwaitController, Some(_)) => Wait::ControllerBehind.on(&set.id).into(),
+        (Act::AwaitMembers, Some(_)) => Now::Wait(outages::unsettled(set)),
+    }
+}
+
+/// Takes the act to have succeeded, and each wait after it to have passed.
+fn assume(set: &mut Set, act: Act) {
+    if let Some(begun) = procedures::begun_by(set, act) {
+        set.application.under_way.add(begun);
+    }
+    match act {
+        Act::Grow(claim) => set.storage.assume_grown(claim),
+        Act::Write(_) => write::assume(set),
+        Act::Hold => set.spec.current.strategy = set.spec.holding_strategy(),
+        Act::Restore => set.spec.current.strategy = set.spec.wanted.strategy,
+        Act::ScaleUp => scaling::assume_scaled_up(set),
+        Act::ScaleDown(member) => scaling::assume_scaled_down(set, member),
+        Act::RemovePod(member) => set.members.leaving.retain(|other| *other != member),
+        Act::Bounce(member) => rollout::assume_bounced(set, member),
+        Act::Call(hook, member) => set.application.assume_called(hook, member),
+        Act::RetireClaims(member) => set.storage.assume_retired(member),
+        Act::Discard(claim) => set.storage.claims[claim].fate = Fate::Going,
+        Act::KeepClaims => set.removal.needs_retention = false,
+        Act::DeleteClaim(claim) => set.removal.assume_deleted(claim),
+        Act::Delete => set.removal.is_done = true,
+        Act::AwaitController => set.spec.is_synced = true,
+        Act::AwaitMembers => set.members.is_settled = true,
+    }
+}
+
+/// Far more than an activity ever does to a set, a member or a claim.
+const MOST_ACTS_ON_A_PART: usize = 32;
+
+/// Plays an activity to its end on the set's own state, and hands over each batch of steps. False if it goes in circles.
+pub(crate) fn play(set: &mut Set, activity: Activity, mut emit: impl FnMut(Vec<Step>)) -> bool {
+    let ordinals = set.current().len() as usize + set.wanted().len() as usize;
+    let parts = 1 + ordinals + set.application.under_way.iter().count() + set.members.len() + set.storage.claims.len();
+    for _ in 0..parts * MOST_ACTS_ON_A_PART {
+        let acts = activity::next_acts(set, activity);
+        if acts.is_empty() {
+            return true;
+        }
+        emit(acts.iter().filter_map(|act| describe(set, *act)).collect());
+        for act in acts {
+            assume(set, act);
+        }
+    }
+    false
+}
+
+/// Enough for most plans, so that the list of a large one is not doubled as it grows.
+pub(crate) fn likely_steps(set: &Set) -> usize {
+    set.members.outdated.len() + set.storage.growing.len() + 2 * usize::from(set.spec.write.is_some())
+}

@@ -1,0 +1,166 @@
+//! Which acts come next for a set.
+
+use super::act::Act;
+use super::application::Application;
+use super::life::Life;
+use super::procedures::JOIN;
+use super::write::{self, WriteKind};
+use super::{Set, life, removal, retirement, rollout, scaling, unfinished};
+use crate::policy::hook::Hook;
+use crate::rules::disruption::limits::{Departures, FULLY_UPDATED};
+
+/// A part of a set's work. Every set of a wave ends one before any starts the next.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Activity {
+    /// Finish or undo a recreate that is under way.
+    Resume,
+    /// All that disrupts nothing: grow claims, write the spec, add members.
+    Prepare,
+    /// Remove or replace the members that are not ready, where that is due anyway.
+    Repair,
+    /// Make the application whole: finish what was started in it, and join new members.
+    Mend,
+    /// Only finish or undo what was started in it.
+    Finish,
+    Shrink,
+    Roll,
+    Await,
+    Remove,
+}
+
+/// The next acts of an activity, which can go side by side. None means that it has ended.
+pub(crate) fn next_acts(set: &Set, activity: Activity) -> Vec<Act> {
+    let next = match activity {
+        Activity::Resume => resume(set),
+        Activity::Prepare => return prepare(set),
+        Activity::Repair => await_controller(set).or_else(|| repair(set)),
+        Activity::Mend => mend(set),
+        Activity::Finish => finish(set),
+        Activity::Shrink if shrinks_last(set) => scaling::scale_down(set).or_else(|| rollout::restore(set)),
+        Activity::Shrink => scaling::scale_down(set),
+        Activity::Roll => await_controller(set).or_else(|| roll(set)),
+        Activity::Await => return awaited(set),
+        Activity::Remove => return removal::next_acts(set),
+    };
+    next.into_iter().collect()
+}
+
+fn await_controller(set: &Set) -> Option<Act> {
+    (!set.spec.is_synced).then_some(Act::AwaitController)
+}
+
+fn resume(set: &Set) -> Option<Act> {
+    let is_under_way = match set.spec.write_kind()? {
+        WriteKind::Undo => true,
+        WriteKind::Recreate => set.spec.existing.previous.is_some(),
+        WriteKind::Create | WriteKind::Update => false,
+    };
+    if is_under_way { write::next(set) } else { None }
+}
+
+fn prepare(set: &Set) -> Vec<Act> {
+    let growths: Vec<_> = set.storage.growing_before_the_roll().map(Act::Grow).collect();
+    if !growths.is_empty() {
+        return growths;
+    }
+    let next = retirement::discard(set)
+        .or_else(|| write::next(set))
+        .or_else(|| rollout::hold(set))
+        .or_else(|| scaling::scale_up_at_once(set));
+    next.into_iter().collect()
+}
+
+fn repair(set: &Set) -> Option<Act> {
+    match scaling::drop_sick_member(set) {
+        // A drain needs the rest of the cluster.
+        Some(call @ Act::Call(..)) => rollout::repair(set).or(Some(call)),
+        Some(act) => Some(act),
+        None => rollout::repair(set),
+    }
+}
+
+/// All that makes the application whole, before any more of it is disrupted.
+fn mend(set: &Set) -> Option<Act> {
+    let (application, wanted) = (&set.application, set.wanted());
+    let needs_forming = application.is_unformed && application.profile.has(Hook::Form) && !wanted.is_empty();
+    let joining = || application.unjoined().find(|member| Life::of(set, *member) == Life::Joining);
+    unfinished::next(set)
+        .or_else(|| scaling::scale_up_at_once(set))
+        .or_else(|| needs_forming.then_some(Act::Call(Hook::Form, wanted.start)))
+        .or_else(|| JOIN.next(set, joining()?))
+        .or_else(|| if is_draining(set) { scaling::scale_down(set) } else { None })
+        .or_else(|| scaling::scale_up(set))
+        // The last stage of the joins comes once for them all.
+        .or_else(|| JOIN.next(set, wanted.start))
+}
+
+fn is_draining(set: &Set) -> bool {
+    life::departures(set).any(|(_, life)| matches!(life, Life::Draining { .. }))
+}
+
+/// For a set without a manifest.
+fn finish(set: &Set) -> Option<Act> {
+    if !set.spec.is_removed() {
+        return unfinished::next(set).filter(|act| !needs_a_broken_pod(set, *act));
+    }
+    // A set that is being removed also ends the departure that it has started, and sheds the sick members that would
+    // hold up the rest of their cluster or quorum.
+    let has_peers = set.cluster().is_some() || !set.application.quorums.is_empty();
+    let is_urgent = is_draining(set) || (has_peers && scaling::drop_sick_member(set).is_some());
+    unfinished::after_scale_down(set).or_else(|| if is_urgent { removal::next_acts(set).pop() } else { None })
+}
+
+/// Without a manifest there is no mending a broken pod, so an act that would wait for one is left on record.
+fn needs_a_broken_pod(set: &Set, act: Act) -> bool {
+    if let Act::Call(Hook::Resume, member) = act {
+        !set.members.is_running(member)
+    } else if let Act::Call(..) = act {
+        set.application.peers().iter().all(|peer| peer.pod.is_none())
+    } else {
+        matches!(act, Act::RemovePod(_)) && set.members.within(set.current()).any(|(_, member)| member.health.is_sick())
+    }
+}
+
+fn roll(set: &Set) -> Option<Act> {
+    // A controller that is stuck on a new claim template deletes no pod that has left, which would hold up the roll.
+    let is_stuck_pod = |act: &Act| matches!(act, Act::RemovePod(_)) && set.members.awaits_claim_template();
+    // Such a set can be scaled only once its pods have their claims, so that is tried again between restarts.
+    mend(set)
+        .or_else(|| scaling::scale_down(set).filter(|act| !shrinks_last(set) || is_stuck_pod(act)))
+        .or_else(|| rollout::restart(set))
+        .or_else(|| rollout::restore(set))
+}
+
+fn awaited(set: &Set) -> Vec<Act> {
+    let members = await_controller(set).or((!set.members.is_settled).then_some(Act::AwaitMembers));
+    set.storage.growing.iter().copied().map(Act::Grow).chain(members).collect()
+}
+
+/// Whether members leave only after the roll. A partition can't be stepped past members that are to leave.
+pub(crate) fn shrinks_last(set: &Set) -> bool {
+    let has_to_step = set.spec.is_partitioned() && !set.wanted().is_empty();
+    let departures = FULLY_UPDATED.in_force(&set.app_policy).map(|check| check(set.application.answer.is_some()));
+    departures == Some(Departures::AfterTheRoll) && !has_to_step
+}
+
+/// Whether the set is short of a member in a way that its own steps mend.
+pub(crate) fn needs_repair(set: &Set) -> bool {
+    let Application { under_way, .. } = &set.application;
+    // Once begun, a join or a departure is seen through in the same place of the order.
+    let is_incomplete =
+        set.application.unjoined().next().is_some() || under_way.has_joins() || !under_way.departures().is_empty();
+    // The set as it stands may be what keeps the controller from making a pod.
+    let lacks_a_pod = set.members.len() - set.members.leaving.len() < set.current().len() as usize;
+    !set.members.repairs.is_empty()
+        || (set.exists() && (is_incomplete || (lacks_a_pod && set.spec.write.is_some())))
+        || scaling::surplus(set).any(|member| !set.members.is_ready(member))
+}
+
+pub(crate) fn will_disrupt(set: &Set) -> bool {
+    let needs_its_cluster = set.cluster().is_some() && set.exists() && mend(set).is_some();
+    !set.members.outdated.is_empty() || scaling::surplus(set).next().is_some() || needs_its_cluster
+}
+
+pub(crate) fn restarts_its_leader(set: &Set) -> bool {
+    set.members.has_outdated_leader()
+}

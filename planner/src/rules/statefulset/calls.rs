@@ -1,0 +1,63 @@
+//! Asking a set's application to run a hook.
+
+use super::{Set, application, candidate, outages};
+use crate::k8s::object::ObjectRef;
+use crate::k8s::ordinal::Ordinal;
+use crate::plan::step::{Action, Step};
+use crate::plan::waits::Blocker;
+use crate::policy::hook::Hook;
+use crate::rules::disruption::candidate::Disruption;
+use crate::rules::disruption::outage::{Outage, blockers_of};
+use crate::rules::work::{Now, Work};
+use crate::state::facts::HookCall;
+
+/// `None` for a hook that the adapter does not have.
+pub(super) fn step(set: &Set, hook: Hook, member: Ordinal) -> Option<Step> {
+    let profile = &set.application.profile;
+    let reason = match hook {
+        Hook::Form => "make a cluster of its members",
+        Hook::Join => "add it to the cluster",
+        Hook::Rebalance => &format!("share out {}", profile.rebalances.as_deref().unwrap_or("the data")),
+        Hook::Handover => "move its leadership away",
+        Hook::Resume => "let it lead again",
+        Hook::Drain => "take it out of the cluster",
+        Hook::Undrain => "it is to stay after all",
+        Hook::Forget => "clear away what is left of it",
+    };
+    let step = Step::new(Action::Hook, target(set, hook, member), format!("{hook}: {reason}"));
+    profile.has(hook).then_some(Step { hook: Some(hook), ..step })
+}
+
+fn target(set: &Set, hook: Hook, member: Ordinal) -> ObjectRef {
+    if matches!(hook, Hook::Form | Hook::Rebalance) { set.id.clone() } else { set.pod_id(member) }
+}
+
+pub(super) fn perform(set: &Set, hook: Hook, member: Ordinal, outages: &[Outage]) -> Now {
+    let Some(answer) = &set.application.answer else { return Now::Wait(Vec::new()) };
+    let blockers = obstacles(set, hook, member, outages);
+    if !blockers.is_empty() {
+        return Now::Wait(blockers);
+    }
+    if let Some(silence) = answer.silence(&set.id, hook.rule(), &set.app_policy) {
+        return silence.into();
+    }
+    let target = target(set, hook, member);
+    let call =
+        HookCall { hook, member: application::peer(set, member), probe: answer.probe.clone(), target, serial: 0 };
+    Work { call: Some(call), ..Work::new("done", []) }.disruptive().into()
+}
+
+fn obstacles(set: &Set, hook: Hook, member: Ordinal, outages: &[Outage]) -> Vec<Blocker> {
+    let gates = |disruption| candidate::shut_gate(set, disruption, member, outages).unwrap_or_default();
+    let until_running = |is_running: bool| if is_running { Vec::new() } else { blockers_of(&outages::of(set)) };
+    match hook {
+        Hook::Handover if set.members.is_due_a_restart(member) => gates(Disruption::Restart),
+        Hook::Drain if set.application.under_way.is_departing(member) => gates(Disruption::DrainUnderWay),
+        Hook::Handover | Hook::Drain => gates(Disruption::ScaleDown),
+        // Such a member can't start until the cluster expects it.
+        Hook::Join if set.application.profile.grows_by_one => Vec::new(),
+        Hook::Join | Hook::Resume => until_running(set.members.is_running(member)),
+        Hook::Form | Hook::Rebalance => until_running(set.wanted().iter().all(|other| set.members.is_running(other))),
+        Hook::Undrain | Hook::Forget => Vec::new(),
+    }
+}

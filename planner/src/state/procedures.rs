@@ -1,0 +1,134 @@
+//! The procedures that are under way, as the record keeps them.
+//!
+//! A stage is recorded before its first write is sent, if the cluster alone could not tell that it has begun. It stays
+//! until what it calls for has been done: the rest of its procedure, or its undoing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::k8s::ordinal::Ordinal;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Procedures {
+    /// One at a time, which keeps the record far below a ConfigMap's size limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recreate: Option<Recreate>,
+    /// By the key of each set.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub members: BTreeMap<String, UnderWay>,
+}
+
+impl Procedures {
+    pub fn is_empty(&self) -> bool {
+        self.recreate.is_none() && self.members.is_empty()
+    }
+}
+
+/// The replacing of an object whose immutable fields change.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Recreate {
+    pub stage: Stage,
+    /// The object as it was, with its UID. Of the data of a ConfigMap or a Secret, only what others own.
+    pub old: Value,
+}
+
+/// A procedure that befalls one member.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Procedure {
+    Restart,
+    Join,
+    Leave,
+}
+
+/// The stages that are recorded.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Stage {
+    Handover,
+    Join,
+    Drain,
+    ScaleDown,
+    RetainClaims,
+    DetachClaims,
+    Delete,
+}
+
+/// A stage that has begun for one member.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Begun {
+    pub procedure: Procedure,
+    pub stage: Stage,
+    /// Version 1 of the record did not say who had joined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<Ordinal>,
+    /// The UID of the pod that it began on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+}
+
+impl Begun {
+    /// Whether the member is on its way out of the set.
+    pub fn is_departure(&self) -> bool {
+        matches!(self.stage, Stage::Drain | Stage::ScaleDown)
+    }
+}
+
+/// The stages that have begun for one set's members.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct UnderWay(Vec<Begun>);
+
+impl UnderWay {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Begun> {
+        self.0.iter()
+    }
+
+    pub fn add(&mut self, begun: Begun) {
+        if !self.iter().any(|other| other.stage == begun.stage && other.member == begun.member) {
+            self.0.push(begun);
+        }
+    }
+
+    /// The members that have been asked to hand over, and have yet to be resumed.
+    pub fn handovers(&self) -> BTreeSet<Ordinal> {
+        self.iter().filter(|begun| begun.stage == Stage::Handover).filter_map(|begun| begun.member).collect()
+    }
+
+    /// The members that are on their way out, from the drain until the last trace of them is gone.
+    pub fn departures(&self) -> BTreeSet<Ordinal> {
+        self.iter().filter(|begun| begun.is_departure()).filter_map(|begun| begun.member).collect()
+    }
+
+    pub fn has_handed_over(&self, member: Ordinal) -> bool {
+        self.iter().any(|begun| begun.stage == Stage::Handover && begun.member == Some(member))
+    }
+
+    pub fn is_departing(&self, member: Ordinal) -> bool {
+        self.iter().any(|begun| begun.is_departure() && begun.member == Some(member))
+    }
+
+    /// Whether members have joined since the data was last shared out.
+    pub fn has_joins(&self) -> bool {
+        self.iter().any(|begun| begun.stage == Stage::Join)
+    }
+
+    pub fn end_handover(&mut self, member: Ordinal) {
+        self.0.retain(|begun| !(begun.stage == Stage::Handover && begun.member == Some(member)));
+    }
+
+    pub fn end_departure(&mut self, member: Ordinal) {
+        self.0.retain(|begun| !(begun.is_departure() && begun.member == Some(member)));
+    }
+
+    pub fn end_joins(&mut self) {
+        self.0.retain(|begun| begun.stage != Stage::Join);
+    }
+}
