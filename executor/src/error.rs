@@ -1,8 +1,10 @@
 //! Why a session stopped.
 
-use stsplan_planner::{ApiError, InputError, Notice, Refusal, Step};
+use stsplan_planner::{ApiError, InputError, Notice, Obstacle, Refusal, Step};
 
 /// Why a session stopped. No message holds a secret value. After any of these it is safe to apply again.
+///
+/// Where a variant holds text, [`Session::obstacles`](crate::Session::obstacles) has the same as values.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -32,7 +34,7 @@ pub enum Error {
         step: Box<Step>,
     },
     /// Something that was waited for has failed, such as a Job.
-    #[error("{}", Vec::from_iter(.0.iter().map(Notice::to_string)).join("\n"))]
+    #[error("{}", .0.iter().map(Notice::to_string).collect::<Vec<_>>().join("\n"))]
     Failed(Vec<Notice>),
     /// The time ran out while waiting for these things.
     #[error("not converged in time; waiting for:{}", bullets(.0.iter().cloned()))]
@@ -55,8 +57,14 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn is_transient(&self) -> bool {
-        matches!(self, Self::Request { source, .. } if source.is_transient())
+    /// The failed request, if the same may work later.
+    pub(crate) fn if_transient(self) -> Result<Obstacle, Self> {
+        match self {
+            Self::Request { action, source } if source.is_transient() => {
+                Ok(Obstacle::Request { action: format!("can't {action}"), error: source })
+            }
+            error => Err(error),
+        }
     }
 }
 

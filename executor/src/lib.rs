@@ -22,28 +22,19 @@
 //! A program that uses this library turns off its default `cli` feature. It then turns on `latest`, or picks a version
 //! feature of `k8s-openapi` itself.
 
+// The layers, from the lowest up, are error, cluster, adapters, session and controller.
 pub mod adapters;
-mod apply;
 mod cluster;
-mod connection;
 #[cfg(feature = "controller")]
 pub mod controller;
-mod discovery;
 mod error;
-mod events;
-mod kube_cluster;
-mod lease;
 mod session;
 pub mod testing;
-mod trail;
-mod writer;
 
-pub use apply::{ApplyOptions, Progress};
+pub use cluster::kube_cluster::KubeCluster;
 pub use cluster::{Cluster, Output, Stream};
-#[doc(hidden)]
-pub use cluster::{Listing, WatchEvent};
 pub use error::Error;
 pub use kube;
-pub use kube_cluster::KubeCluster;
 pub use session::Session;
+pub use session::options::{ApplyOptions, Progress};
 pub use stsplan_planner as planner;

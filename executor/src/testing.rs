@@ -44,13 +44,16 @@ use std::time::{Duration, SystemTime};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use serde_json::Value;
-use stsplan_planner::model::{Change, World};
-use stsplan_planner::{ApiError, Facts, HookCall, Kinds, Object, ObjectRef, Probe, Query, Request, Verb};
+use stsplan_planner::model::World;
+use stsplan_planner::seam::Kinds;
+use stsplan_planner::seam::model::{self, Change};
+use stsplan_planner::{ApiError, Facts, HookCall, Object, ObjectRef, Probe, Query, Request, Verb};
 use tokio::io::DuplexStream;
 use tokio::time::{Instant, sleep};
 
 use crate::adapters::{Adapter, Answer, Link};
-use crate::cluster::{Cluster, Listing, Output, Stream, WatchEvent};
+use crate::cluster::api::{Api, Listing, WatchEvent};
+use crate::cluster::{Cluster, Output, Stream};
 
 /// How long each request takes, and how often the controllers make a write.
 const BEAT: Duration = Duration::from_millis(10);
@@ -137,7 +140,7 @@ impl FakeCluster {
         let due = u32::try_from(elapsed.as_millis() / BEAT.as_millis()).unwrap_or(u32::MAX);
         state.log_changes();
         for beat in state.beats..due {
-            if !state.world.step(beat.into()) {
+            if !model::step(&mut state.world, beat.into()) {
                 break;
             }
             state.log_changes();
@@ -151,17 +154,19 @@ impl FakeCluster {
 
 impl State {
     fn log_changes(&mut self) {
-        let changes = self.world.take_changes();
+        let changes = model::take_changes(&mut self.world);
         for changed in changes.iter().filter_map(|change| change.after.as_ref()) {
             self.hook.iter_mut().for_each(|hook| hook(&mut self.world, changed));
         }
-        self.log.extend(changes.into_iter().chain(self.world.take_changes()));
+        self.log.extend(changes.into_iter().chain(model::take_changes(&mut self.world)));
     }
 }
 
-impl Cluster for FakeCluster {
+impl Cluster for FakeCluster {}
+
+impl Api for FakeCluster {
     async fn kinds(&self, api_version: &str) -> Result<Kinds, ApiError> {
-        Ok(self.state().world.kinds(api_version))
+        Ok(model::kinds(&self.state().world, api_version))
     }
 
     async fn list(&self, query: &Query) -> Result<Listing, ApiError> {
@@ -175,11 +180,11 @@ impl Cluster for FakeCluster {
             sleep(5 * BEAT).await;
             let state = self.state();
             let event = |change: &Change| match (&change.before, &change.after) {
-                (_, Some(after)) if query.matches(after) => Some(WatchEvent::Changed(after.clone())),
-                (Some(before), _) if query.matches(before) => Some(WatchEvent::Gone(before.id().clone())),
+                (_, Some(after)) if model::is_listed(after, &query) => Some(WatchEvent::Changed(after.clone())),
+                (Some(before), _) if model::is_listed(before, &query) => Some(WatchEvent::Gone(before.id().clone())),
                 _ => None,
             };
-            let events = Vec::from_iter(state.log.get(seen..)?.iter().filter_map(event));
+            let events: Vec<_> = state.log.get(seen..)?.iter().filter_map(event).collect();
             Some((stream::iter(events), (query, state.log.len())))
         };
         stream::unfold((query.clone(), version.parse().unwrap_or(usize::MAX)), poll).flatten().boxed()
@@ -220,10 +225,10 @@ impl Adapter for FakeCluster {
     }
 
     fn facts<'a>(&'a self, _: &'a Link<'_>, probe: &'a Probe) -> Answer<'a, Facts> {
-        Box::pin(async { self.state().world.facts(probe) })
+        Box::pin(async { model::facts(&mut self.state().world, probe) })
     }
 
     fn run<'a>(&'a self, _: &'a Link<'_>, call: &'a HookCall) -> Answer<'a, ()> {
-        Box::pin(async { self.state().world.call(call) })
+        Box::pin(async { model::call(&mut self.state().world, call) })
     }
 }

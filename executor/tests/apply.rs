@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use manifests::*;
 use serde_json::{Value, json};
-use stsplan::planner::{ApiError, Approval, Manifests, ObjectRef, Placement, Query, Request, Verb};
+use stsplan::planner::{ApiError, Approval, Manifests, ObjectRef, Obstacle, Placement, Query, Request, Verb};
 use stsplan::testing::FakeCluster;
-use stsplan::{ApplyOptions, Cluster, Error, Progress, Session};
+use stsplan::{ApplyOptions, Error, Progress, Session};
 use tokio::time::{Instant, sleep, timeout};
 
 async fn open<'a>(cluster: &'a FakeCluster, objects: &[&Value]) -> (Session<'a, FakeCluster>, Approval) {
@@ -82,8 +82,10 @@ async fn one_claims_failure_does_not_stop_the_others_from_growing() {
     });
     let error = session.apply(&approval, ApplyOptions::default()).await.unwrap_err();
     assert!(matches!(error, Error::Write(_)), "{error}");
+    let Obstacle::Write { step, error } = &session.obstacles()[0] else { panic!("{:?}", session.obstacles()) };
+    assert_eq!((&*step.target.name, error.code), ("data-web-0", 403));
     let asked = cluster.writes().into_iter().filter(|write| write.target.kind == "PersistentVolumeClaim");
-    assert_eq!(Vec::from_iter(asked.map(|write| write.target.name)), ["data-web-0", "data-web-1", "data-web-2"]);
+    assert_eq!(asked.map(|write| write.target.name).collect::<Vec<_>>(), ["data-web-0", "data-web-1", "data-web-2"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -133,8 +135,8 @@ async fn nothing_is_sent_after_a_failed_swap_of_the_record() {
     let writes = cluster.writes().len();
     cluster.fail_after(Verb::Patch, 0, ApiError::new(409, "modified"));
     apply(&cluster, &[&set("web").with(REPLICAS, 2)]).await.unwrap_err();
-    let targets = BTreeSet::from_iter(cluster.writes()[writes..].iter().map(|write| write.target.to_string()));
-    assert_eq!(Vec::from_iter(targets), ["ConfigMap/stsplan.web", "Lease/stsplan.web"]);
+    let targets: BTreeSet<_> = cluster.writes()[writes..].iter().map(|write| write.target.to_string()).collect();
+    assert_eq!(targets.collect::<Vec<_>>(), ["ConfigMap/stsplan.web", "Lease/stsplan.web"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -156,7 +158,7 @@ async fn a_holder_whose_lease_is_taken_stops() {
     let rival = async {
         loop {
             sleep(Duration::from_secs(1)).await;
-            let spec = json!({"holderIdentity": "rival", "leaseDurationSeconds": 10, "renewTime": jiff::Timestamp::try_from(cluster.now()).unwrap().to_string()});
+            let spec = json!({"holderIdentity": "rival", "leaseDurationSeconds": 10, "renewTime": jiff::Timestamp::try_from(cluster.with_world(|world| world.now())).unwrap().to_string()});
             let lease = ObjectRef::new("coordination.k8s.io/v1", "Lease", "default", "stsplan.web");
             cluster.with_world(|world| world.edit(&lease, |json| json["spec"] = spec));
         }

@@ -27,10 +27,13 @@ mod planted;
 pub mod policy;
 mod report;
 mod rules;
+#[doc(hidden)]
+pub mod seam;
 mod state;
 
 pub use engine::decide::plan;
 pub use engine::frontier::Operation;
+pub use engine::obstacle::Obstacle;
 pub use input::desired::Desired;
 pub use input::manifests::Manifests;
 pub use input::placement::Placement;
@@ -47,21 +50,3 @@ pub use policy::hook::Hook;
 pub use report::status::{ClaimStatus, PodStatus, SetStatus, Status};
 pub use state::facts::{Facts, HookCall, MemberFacts, Peer, Probe};
 pub use state::observed::Observed;
-
-#[cfg(feature = "planted-faults")]
-#[doc(hidden)]
-pub use planted::Bug;
-
-// What is hidden, here and elsewhere, is for the `stsplan` crate of the same version. It may change in any release.
-#[doc(hidden)]
-pub use {
-    engine::decide::{Next, Pass, next},
-    input::manifests::MAX_INPUT_BYTES,
-    k8s::request::FIELD_MANAGER,
-    k8s::store::Kinds,
-    policy::app::APP_LABEL,
-    report::printable,
-    state::observed::DryRun,
-    state::scrubber::Scrubber,
-    state::snapshot::MAX_STATE_BYTES,
-};

@@ -62,19 +62,23 @@ pub fn run() {
     let idle = 100.0 * (cpu_seconds(&controller) - before) / IDLE_SECONDS as f64;
     println!("after a restart: {}, and {idle:.2}% of a core", memory(&controller));
 
-    let delays = Vec::from_iter((0..APPLICATIONS).step_by(5).map(|number| {
-        let settings = format!("/api/v1/namespaces/{}/configmaps", namespace(number));
-        let mut events =
-            sandbox.api.stream(&format!("{settings}?watch=1&resourceVersion=0&fieldSelector=metadata.name=db{number}"));
-        events.next();
-        let changed = application(number).with("/spec/resources/2/data/maxmemory", "200mb");
-        let delay = seconds(|| {
-            call("PATCH", &format!("{}/db{number}", collection(number)), changed);
-            assert_eq!(events.next().unwrap()["object"]["data"]["maxmemory"], "200mb");
-        });
-        sleep(Duration::from_millis(250));
-        1000.0 * delay
-    }));
+    let delays: Vec<_> = (0..APPLICATIONS)
+        .step_by(5)
+        .map(|number| {
+            let settings = format!("/api/v1/namespaces/{}/configmaps", namespace(number));
+            let mut events = sandbox
+                .api
+                .stream(&format!("{settings}?watch=1&resourceVersion=0&fieldSelector=metadata.name=db{number}"));
+            events.next();
+            let changed = application(number).with("/spec/resources/2/data/maxmemory", "200mb");
+            let delay = seconds(|| {
+                call("PATCH", &format!("{}/db{number}", collection(number)), changed);
+                assert_eq!(events.next().unwrap()["object"]["data"]["maxmemory"], "200mb");
+            });
+            sleep(Duration::from_millis(250));
+            1000.0 * delay
+        })
+        .collect();
     let [median, p99] = [50, 99].map(|percent| percentile(delays.clone(), percent));
     println!("from a new spec to its write, {} times: median {median:.0} ms, p99 {p99:.0} ms", delays.len());
 }

@@ -17,7 +17,7 @@ pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
 
 /// The median time of each piece of work. They take turns, so that a busy spell slows them alike.
 pub fn medians<const N: usize>(rounds: usize, works: [&dyn Fn(); N]) -> [f64; N] {
-    let samples = Vec::from_iter((0..rounds).map(|_| works.map(seconds)));
+    let samples: Vec<_> = (0..rounds).map(|_| works.map(seconds)).collect();
     std::array::from_fn(|index| percentile(samples.iter().map(|round| round[index]).collect(), 50))
 }
 

@@ -121,7 +121,7 @@ fn a_recreate_is_finished() {
 fn declared(scripts: &[(&str, &str)]) -> Value {
     let call = |(name, script): &(&str, &str)| (name.to_string(), json!({"exec": {"command": ["sh", "-c", script]}}));
     policy(
-        json!({"sets": [{"name": "web", "adapter": "custom", "custom": Value::from_iter(scripts.iter().map(call))}]}),
+        json!({"sets": [{"name": "web", "adapter": "custom", "custom": scripts.iter().map(call).collect::<Value>()}]}),
     )
 }
 
@@ -205,9 +205,9 @@ fn its_flags_and_its_installation_still_hold() {
         let options = help.lines().map(str::trim).filter(|line| line.starts_with('-') && !line.starts_with("- "));
         let flags = options
             .flat_map(|line| line.split([' ', ',']).filter(|it| !it.is_empty()).take_while(|it| it.starts_with('-')));
-        format!("{command} {}\n", Vec::from_iter(flags).join(" "))
+        format!("{command} {}\n", flags.collect::<Vec<_>>().join(" "))
     };
-    capture("flags.txt", &String::from_iter(commands.split(' ').map(flags_of)));
+    capture("flags.txt", &commands.split(' ').map(flags_of).collect::<String>());
 
     // An upgrade applies the new CRD over the old.
     let printed = run(&["install"]);

@@ -89,7 +89,7 @@ pub fn redis(address: &str, password: Option<&str>) -> redis::RedisResult<redis:
 }
 
 pub fn ask<T: redis::FromRedisValue>(connection: &mut redis::Connection, line: &str) -> redis::RedisResult<T> {
-    redis::Cmd::new().arg(Vec::from_iter(line.split(' '))).query(connection)
+    redis::Cmd::new().arg(line.split(' ').collect::<Vec<_>>()).query(connection)
 }
 
 pub fn http(method: &str, url: &str, body: &Value, seconds: u64) -> Result<Value, String> {

@@ -17,7 +17,7 @@ impl Sandbox {
         let is_wanted = |document: &&str| {
             kinds.is_none_or(|kinds| kinds.iter().any(|kind| document.contains(&format!("\nkind: {kind}\n"))))
         };
-        let input = Vec::from_iter(printed.split("---\n").filter(is_wanted)).join("---\n");
+        let input = printed.split("---\n").filter(is_wanted).collect::<Vec<_>>().join("---\n");
         Running::start(
             self.command("kubectl").args(["apply", "--server-side", "--validate=strict", "-f", "-"]),
             &input,

@@ -76,7 +76,7 @@ impl Watch {
                 } else if let Some((pods, latest)) = list(&self.api, &self.path) {
                     // Only a restart of the API server leaves a gap that a watch can't resume over.
                     let mut history = self.history.lock().unwrap();
-                    let names = Vec::from_iter(history.pods.keys().chain(pods.keys()).cloned());
+                    let names: Vec<_> = history.pods.keys().chain(pods.keys()).cloned().collect();
                     let (up, down): (Vec<_>, _) =
                         names.into_iter().partition(|name| pods.get(name).is_some_and(|pod| pod.is_ready));
                     up.into_iter().chain(down).for_each(|name| history.see(name.clone(), pods.get(&name).cloned()));

@@ -61,10 +61,10 @@ impl<'a> Client<'a> {
 
     fn learn(&mut self, hint: Option<String>) {
         let pods = std::iter::once_with(|| addresses(self.sandbox, "rc").into_values().map(|ip| format!("{ip}:6379")));
-        let seeds = Vec::from_iter(hint.clone().into_iter().chain(pods.filter(|_| hint.is_none()).flatten()));
+        let seeds: Vec<_> = hint.clone().into_iter().chain(pods.filter(|_| hint.is_none()).flatten()).collect();
         self.masters.clear();
         // A pod that has yet to join knows only itself.
-        let views = Vec::from_iter(seeds.iter().filter_map(|seed| self.nodes_at(seed)));
+        let views: Vec<_> = seeds.iter().filter_map(|seed| self.nodes_at(seed)).collect();
         for node in views.into_iter().max_by_key(Vec::len).unwrap_or_default() {
             for range in node[8..].iter().filter(|word| !word.starts_with('[')) {
                 let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -125,7 +125,7 @@ impl<'a> Client<'a> {
             assert_eq!(nodes.len(), 2 * masters, "{nodes:#?}");
             let replicas = |master: &&Vec<String>| nodes.iter().filter(|node| node[3] == master[0]).count();
             assert_eq!(
-                Vec::from_iter(nodes.iter().filter(|it| it.len() > 8).map(|it| replicas(&it))),
+                nodes.iter().filter(|it| it.len() > 8).map(|it| replicas(&it)).collect::<Vec<_>>(),
                 vec![1; masters],
                 "{nodes:#?}"
             );

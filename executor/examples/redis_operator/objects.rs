@@ -83,12 +83,12 @@ fn set(redis: &RedisCluster, image: &str, port: u16) -> Value {
     };
     env.push(json!({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}));
     let container = json!({
-        "name": "redis", "image": image, "command": Vec::from_iter(command.split(' ')), "env": env, "resources": spec.resources,
+        "name": "redis", "image": image, "command": command.split(' ').collect::<Vec<_>>(), "env": env, "resources": spec.resources,
         "ports": [{"name": "redis", "containerPort": port}], "volumeMounts": [{"name": "data", "mountPath": "/data"}],
         "readinessProbe": {"exec": {"command": ["redis-cli", "-e", "-p", port.to_string(), "ping"]}, "periodSeconds": 2},
         "livenessProbe": {"tcpSocket": {"port": "redis"}, "initialDelaySeconds": 15},
     });
-    let settings = Vec::from_iter(spec.sysctls.iter().map(|(name, value)| format!("{name}={value}")));
+    let settings: Vec<_> = spec.sysctls.iter().map(|(name, value)| format!("{name}={value}")).collect();
     let tuner = json!({"name": "tune", "image": "busybox:1.37", "command": ["sysctl", "-w"], "args": settings, "securityContext": {"privileged": true}});
     let apart = json!([{"labelSelector": {"matchLabels": {"app": name}}, "topologyKey": "kubernetes.io/hostname"}]);
     let toleration =

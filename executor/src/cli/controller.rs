@@ -13,13 +13,13 @@ use crate::failure::Failure;
 use crate::terminal;
 
 pub async fn run(connection: &Connection, settings: Controller) -> Result<(), Failure> {
-    let namespaces =
-        BTreeSet::from_iter(settings.namespaces.into_iter().chain(connection.given_namespace().map(String::from)));
+    let namespaces: BTreeSet<_> =
+        settings.namespaces.into_iter().chain(connection.given_namespace().map(String::from)).collect();
     namespaces.iter().try_for_each(|namespace| check(namespace))?;
     let (cluster, home) = connection.open_if(acts_as_itself).await?;
     let mut options = Options::new(&settings.lease, &home);
     (options.namespaces, options.selector, options.address) =
-        (Vec::from_iter(namespaces), settings.selector, settings.listen);
+        (namespaces.collect::<Vec<_>>(), settings.selector, settings.listen);
 
     // kube's own lines repeat at every retry, and may quote a reply.
     let only_ours = Targets::new().with_target("stsplan", LevelFilter::INFO);

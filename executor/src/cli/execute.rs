@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use stsplan::planner::{Approval, MAX_STATE_BYTES};
+use stsplan::planner::Approval;
+use stsplan::planner::seam::MAX_STATE_BYTES;
 use stsplan::{ApplyOptions, Error, KubeCluster, Session};
 
 use crate::args::Execution;

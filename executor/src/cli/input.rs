@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use stsplan::planner::{MAX_INPUT_BYTES, Manifests};
+use stsplan::planner::Manifests;
+use stsplan::planner::seam::{self, MAX_INPUT_BYTES};
 
 use crate::args::Source;
 use crate::failure::Failure;
@@ -21,9 +22,10 @@ pub fn name_of(path: &Path) -> String {
 pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Failure> {
     let mut bytes = Vec::new();
     let limit = limit as u64 + 1;
-    let result = match is_stdin(path) {
-        true => io::stdin().take(limit).read_to_end(&mut bytes),
-        false => File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)),
+    let result = if is_stdin(path) {
+        io::stdin().take(limit).read_to_end(&mut bytes)
+    } else {
+        File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes))
     };
     result.map_err(|error| unreadable(path, &error))?;
     Ok(bytes)
@@ -56,9 +58,11 @@ pub fn manifests(source: &Source) -> Result<Manifests, Failure> {
             }
         }
     }
-    let named = Vec::from_iter(source.files.iter().filter_map(|path| path.canonicalize().ok()));
+    let named: Vec<_> = source.files.iter().filter_map(|path| path.canonicalize().ok()).collect();
     skipped.retain(|folder| !folder.canonicalize().is_ok_and(|folder| named.iter().any(|it| it.starts_with(&folder))));
-    skipped.iter().for_each(|folder| manifests.skip_folder(name_of(folder)));
+    for folder in &skipped {
+        seam::manifests::skip_folder(&mut manifests, name_of(folder));
+    }
     Ok(manifests)
 }
 

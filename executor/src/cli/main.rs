@@ -13,7 +13,8 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use clap::{CommandFactory, FromArgMatches};
-use stsplan::planner::{self, App, Desired, MAX_STATE_BYTES, Observed, Plan, Status};
+use stsplan::planner::seam::{self, MAX_STATE_BYTES};
+use stsplan::planner::{self, App, Desired, Observed, Plan, Status};
 use stsplan::{KubeCluster, Session};
 
 use crate::args::{Cli, Command, Connection, Named, PlanFormat, Source, StatusFormat};
@@ -61,10 +62,12 @@ async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
                 PlanFormat::Json => terminal::print_json(&plan),
                 PlanFormat::Markdown => terminal::print(&plan.to_markdown()),
             }?;
-            match () {
-                () if !plan.refusals.is_empty() => Err(Failure::silent(REFUSED)),
-                () if detailed_exitcode && !plan.steps.is_empty() => Err(Failure::silent(CHANGES_PENDING)),
-                () => Ok(()),
+            if !plan.refusals.is_empty() {
+                Err(Failure::silent(REFUSED))
+            } else if detailed_exitcode && !plan.steps.is_empty() {
+                Err(Failure::silent(CHANGES_PENDING))
+            } else {
+                Ok(())
             }
         }
         Command::Apply { source, plan, execution } => {
@@ -72,8 +75,15 @@ async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
         }
         Command::Rehearse { source, state } => {
             let rehearsal = match state {
-                Some(state) => offline(&connection, &source, &state, planner::model::rehearse)?,
-                None => live(&connection, &source, async |mut session| Ok(session.rehearse().await?)).await?,
+                Some(state) => offline(&connection, &source, &state, |desired, observed| {
+                    planner::model::rehearse_with_progress(desired, observed, terminal::rehearsal_progress())
+                })?,
+                None => {
+                    live(&connection, &source, async |mut session| {
+                        Ok(session.rehearse_with_progress(terminal::rehearsal_progress()).await?)
+                    })
+                    .await?
+                }
             };
             terminal::print(&rehearsal.to_string())?;
             match rehearsal.violation() {
@@ -116,7 +126,7 @@ async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
         }
         Command::Wrap { source } => {
             let placement = connection.placement(&source, connection.given_namespace().unwrap_or("default").into());
-            terminal::print_yaml(&[input::manifests(&source)?.wrapped(&placement)?])
+            terminal::print_yaml(&[seam::manifests::wrapped(&input::manifests(&source)?, &placement)?])
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use stsplan::Progress;
-use stsplan::planner::{Operation, Plan, Step, printable};
+use stsplan::planner::seam::printable;
+use stsplan::planner::{Operation, Plan, Step};
 
 use crate::failure::Failure;
 
@@ -41,13 +42,13 @@ pub fn tell(text: &str) {
 /// Asks on the terminal itself, as standard input may be the manifests.
 pub fn confirm() -> Result<(), Failure> {
     let no_terminal = || Failure::error("there is no terminal to ask on; review the plan, and pass --yes");
-    let mut keyboard: Box<dyn BufRead> = match () {
-        () if io::stdin().is_terminal() => Box::new(io::stdin().lock()),
-        () if io::stderr().is_terminal() => {
-            let device = if cfg!(windows) { "CONIN$" } else { "/dev/tty" };
-            Box::new(BufReader::new(File::open(device).map_err(|_| no_terminal())?))
-        }
-        () => return Err(no_terminal()),
+    let mut keyboard: Box<dyn BufRead> = if io::stdin().is_terminal() {
+        Box::new(io::stdin().lock())
+    } else if io::stderr().is_terminal() {
+        let device = if cfg!(windows) { "CONIN$" } else { "/dev/tty" };
+        Box::new(BufReader::new(File::open(device).map_err(|_| no_terminal())?))
+    } else {
+        return Err(no_terminal());
     };
     let _ = write!(io::stderr(), "Go ahead? [y/N] ");
     let mut answer = String::new();
@@ -55,6 +56,17 @@ pub fn confirm() -> Result<(), Failure> {
     match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => Ok(()),
         _ => Err(Failure::error("cancelled; nothing was written")),
+    }
+}
+
+/// A line every second, so a rehearsal that ends sooner prints none.
+pub fn rehearsal_progress() -> impl FnMut(usize, usize) {
+    let mut last = Instant::now();
+    move |done, total| {
+        if last.elapsed() >= Duration::from_secs(1) {
+            tell(&format!("rehearsing: {done} of {total} writes"));
+            last = Instant::now();
+        }
     }
 }
 
@@ -120,9 +132,8 @@ impl Drop for Display<'_> {
 }
 
 fn waits(reasons: &[String]) -> Vec<String> {
-    let mut lines = Vec::from_iter(
-        reasons.iter().take(MOST_WAITS_SHOWN).map(|reason| format!("waiting for {}", printable(reason))),
-    );
+    let mut lines: Vec<_> =
+        reasons.iter().take(MOST_WAITS_SHOWN).map(|reason| format!("waiting for {}", printable(reason))).collect();
     lines.extend(
         (reasons.len() > MOST_WAITS_SHOWN).then(|| format!("and for {} more", reasons.len() - MOST_WAITS_SHOWN)),
     );

@@ -9,8 +9,8 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::metrics::{Metrics, RequestLabels};
-use crate::discovery::Discovery;
-use crate::kube_cluster::KubeCluster;
+use crate::cluster::discovery::Discovery;
+use crate::cluster::kube_cluster::KubeCluster;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Account {
@@ -93,7 +93,7 @@ struct Route {
 
 impl Route {
     fn of<B>(request: &Request<B>) -> Self {
-        let segments = Vec::from_iter(request.uri().path().split('/').filter(|segment| !segment.is_empty()));
+        let segments: Vec<_> = request.uri().path().split('/').filter(|segment| !segment.is_empty()).collect();
         let (api_version, rest) = match &segments[..] {
             ["api", version, rest @ ..] => ((*version).into(), rest),
             ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
@@ -133,7 +133,10 @@ impl Route {
         let is_name =
             !account.name.is_empty() && account.name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
         let user = format!("system:serviceaccount:{}:{}", account.namespace, account.name).try_into().ok();
-        user.filter(|_| is_name).ok_or_else(|| format!("spec.serviceAccountName: {:?} is not a name", account.name))
+        match user {
+            Some(user) if is_name => Ok(user),
+            _ => Err(format!("spec.serviceAccountName: {:?} is not a name", account.name)),
+        }
     }
 
     fn labels(self, discovery: &Discovery, status: Option<u16>) -> RequestLabels {

@@ -9,12 +9,14 @@ use futures::StreamExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
-use stsplan_planner::{APP_LABEL, App, Query};
+use stsplan_planner::seam::{self, APP_LABEL};
+use stsplan_planner::{App, Query};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tracing::warn;
 
 use super::clients::{Account, Clients};
+use crate::cluster::kube_cluster::name_selector;
 
 type Listeners = Mutex<HashMap<String, Weak<Notify>>>;
 
@@ -46,7 +48,8 @@ impl Feeds {
     ) -> Option<Arc<Feed>> {
         let is_of_members = query.label == Some(format!("{APP_LABEL}={}", app.name()));
         let is_configuration = ["ConfigMap", "Secret"].contains(&&*query.kind);
-        let name = query.name.clone().filter(|name| is_configuration && !is_of_members && *name != app.record().name);
+        let name =
+            query.name.clone().filter(|name| is_configuration && !is_of_members && *name != seam::record_of(app).name);
         if !is_of_members && name.is_none() {
             return None;
         }
@@ -73,7 +76,7 @@ impl Feed {
         let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
         let api = Api::<PartialObjectMeta<DynamicObject>>::namespaced_with(client, &account.namespace, &resource);
         let config = match name {
-            Some(name) => watcher::Config::default().fields(&crate::kube_cluster::name_selector(name)),
+            Some(name) => watcher::Config::default().fields(&name_selector(name)),
             None => watcher::Config::default().labels(APP_LABEL),
         };
         let (listeners, is_for_all, mut task) = (Arc::<Listeners>::default(), name.is_some(), JoinSet::new());

@@ -59,7 +59,7 @@ pub fn manifests(image: &str, namespace: &str) -> Vec<Value> {
 }
 
 fn rule(group: &str, resources: &str, verbs: &str) -> Value {
-    json!({"apiGroups": [group], "resources": Vec::from_iter(resources.split(' ')), "verbs": Vec::from_iter(verbs.split(' '))})
+    json!({"apiGroups": [group], "resources": resources.split(' ').collect::<Vec<_>>(), "verbs": verbs.split(' ').collect::<Vec<_>>()})
 }
 
 fn deployment(image: &str, labels: &Value) -> Value {
@@ -111,12 +111,12 @@ fn definition() -> Value {
 /// safeguard which the server would otherwise drop without a word.
 fn structural(schema: &Value) -> Value {
     let choices = ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
-    let choices = Vec::from_iter(choices.filter(|choice| choice["type"] != "null"));
+    let choices: Vec<_> = choices.filter(|choice| choice["type"] != "null").collect();
     let kind = schema["type"].as_array().and_then(|kinds| kinds.first()).unwrap_or(&schema["type"]);
     let mut result = match (&choices[..], kind.as_str()) {
         ([only], _) => structural(only),
         ([first, ..], _) if first["const"].is_string() => {
-            json!({"type": "string", "enum": Vec::from_iter(choices.iter().map(|choice| &choice["const"]))})
+            json!({"type": "string", "enum": choices.iter().map(|choice| &choice["const"]).collect::<Vec<_>>()})
         }
         ([_, ..], _) => json!({"x-kubernetes-int-or-string": true}),
         (_, Some("array")) => json!({"type": kind, "items": structural(&schema["items"])}),

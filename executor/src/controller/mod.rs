@@ -29,10 +29,11 @@ use self::clients::Clients;
 use self::feeds::Feeds;
 pub use self::install::manifests;
 use self::metrics::Metrics;
-use crate::cluster::Cluster;
+use crate::adapters::Adapter;
+use crate::cluster::api::Api;
+use crate::cluster::kube_cluster::KubeCluster;
 use crate::error::Error;
-use crate::kube_cluster::KubeCluster;
-use crate::lease::{Lease, new_holder};
+use crate::session::lease::{Lease, new_holder};
 
 const MOST_TURNS: usize = 16;
 const STANDBY_POLL: Duration = Duration::from_secs(2);
@@ -66,18 +67,40 @@ struct Shared {
     metrics: Arc<Metrics>,
     /// Keeps a whole fleet that wakes at once from being in memory at once.
     turns: Semaphore,
+    /// For the sets whose policy says `adapter: external`.
+    adapter: Option<Arc<dyn Adapter>>,
 }
 
 /// Runs until `shutdown`. Then it lets the writes in flight end, and frees its Leases. It logs through `tracing`.
 ///
 /// The cluster's configuration must not impersonate, or every application would get the groups that it names.
 pub async fn run(cluster: KubeCluster, options: Options, shutdown: impl Future<Output = ()>) -> std::io::Result<()> {
+    serve(cluster, options, None, shutdown).await
+}
+
+/// As [`run`], asking this adapter about the sets whose policy says `adapter: external`.
+pub async fn run_with_adapter(
+    cluster: KubeCluster,
+    options: Options,
+    adapter: Arc<dyn Adapter>,
+    shutdown: impl Future<Output = ()>,
+) -> std::io::Result<()> {
+    serve(cluster, options, Some(adapter), shutdown).await
+}
+
+async fn serve(
+    cluster: KubeCluster,
+    options: Options,
+    adapter: Option<Arc<dyn Adapter>>,
+    shutdown: impl Future<Output = ()>,
+) -> std::io::Result<()> {
     let metrics = Arc::new(Metrics::new());
     let shared = Shared {
         clients: Clients::new(cluster, metrics.clone()),
         feeds: Feeds::default(),
         metrics,
         turns: Semaphore::new(MOST_TURNS),
+        adapter,
     };
     let (shared, is_ready, listener) =
         (Arc::new(shared), Arc::new(AtomicBool::new(false)), TcpListener::bind(options.address).await?);

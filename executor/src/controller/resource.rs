@@ -14,11 +14,12 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use stsplan_planner::policy::Waiver;
-use stsplan_planner::{ApiError, App, FIELD_MANAGER, InputError, Manifests, ObjectRef};
+use stsplan_planner::seam::{self, FIELD_MANAGER};
+use stsplan_planner::{ApiError, App, InputError, Manifests, ObjectRef};
 
 use super::clients::Account;
+use crate::cluster::kube_cluster::{KubeCluster, encode};
 use crate::error::Error;
-use crate::kube_cluster::{KubeCluster, encode};
 
 pub(super) const GROUP: &str = "stsplan.dev";
 pub(super) const VERSION: &str = "v1alpha1";
@@ -180,8 +181,8 @@ impl Resource {
         let text =
             format!(r#"{{"apiVersion": "{API_VERSION}", "kind": "{KIND}", "metadata": {metadata}, "spec": {spec}}}"#);
         let mut manifests = Manifests::default();
-        manifests.add_stored("the resource", &text)?;
-        manifests.check_for_secrets().map(|()| manifests)
+        seam::manifests::add_resource(&mut manifests, "the resource", &text)?;
+        Ok(manifests)
     }
 
     fn url(&self) -> String {
@@ -222,7 +223,7 @@ impl Resource {
     pub async fn hold(&self, cluster: &KubeCluster, is_held: bool) -> Result<(), Error> {
         let edit = |live: &Self| {
             let others = live.finalizers().iter().map(String::as_str).filter(|it| *it != FINALIZER);
-            let finalizers = Vec::from_iter(others.chain(is_held.then_some(FINALIZER)));
+            let finalizers: Vec<_> = others.chain(is_held.then_some(FINALIZER)).collect();
             (live.is_held() != is_held).then(|| json!({"finalizers": finalizers}))
         };
         self.amend(cluster, edit).await

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use stsplan_planner::{Action, Notice, Plan, printable};
+use stsplan_planner::seam::{self, printable};
+use stsplan_planner::{Action, Notice, Obstacle, Plan};
 use tracing::{info, warn};
 
 use super::Shared;
 use super::resource::{APPROVE_ANNOTATION, Resource};
-use crate::cluster::Cluster;
+use crate::cluster::api::Api;
+use crate::cluster::events;
 use crate::error::Error;
-use crate::events;
 
 /// A status is stored with the spec, and both are sent to every watcher.
 const MOST_LINES: usize = 20;
@@ -42,25 +43,36 @@ pub(super) struct Report {
     pub message: String,
     pub plan: Option<Plan>,
     /// What the loop waits for. The plan's own waits stand in for it.
-    pub waits: Vec<String>,
+    pub waits: Vec<Obstacle>,
     pub approved: Value,
 }
 
-/// What the API server says when a right is missing.
-const FORBIDDEN: &str = "is forbidden";
+/// An adapter's errors are text, so there the API server's own words are all that tells of a missing right.
+fn lacks_a_right(obstacle: &Obstacle) -> bool {
+    const FORBIDDEN: &str = "is forbidden";
+    match obstacle {
+        Obstacle::Request { error, .. } | Obstacle::Write { error, .. } => {
+            error.code == 403 && error.message.contains(FORBIDDEN)
+        }
+        Obstacle::Wait(Notice { message, .. }) | Obstacle::Hook { cause: Some(message), .. } => {
+            message.contains(FORBIDDEN)
+        }
+        _ => false,
+    }
+}
 
 /// It differs for each spec, so that no approval is left lying for a later one that is the same.
 pub(super) fn approval_code(generation: i64, plan: &Plan) -> String {
-    format!("{generation}-{}", plan.approval_code())
+    format!("{generation}-{}", seam::plans::approval_code(plan))
 }
 
 impl Report {
-    pub fn setback(error: &Error) -> Self {
+    pub fn setback(error: &Error, obstacles: &[Obstacle]) -> Self {
         let message = error.to_string();
         let (state, code) = match error {
             Error::Input(_) => (State::Refused, "invalid"),
             Error::Request { source, .. } if source.code == 403 => (State::Refused, "forbidden"),
-            Error::Write(_) if message.contains(FORBIDDEN) => (State::Refused, "forbidden"),
+            Error::Write(_) if obstacles.iter().any(lacks_a_right) => (State::Refused, "forbidden"),
             Error::Refused(refusals) => (State::Refused, refusals.first().map_or("", |refusal| refusal.code)),
             Error::Held(_) | Error::Superseded(_) => (State::Working, ""),
             Error::Paused => (State::Paused, ""),
@@ -71,33 +83,34 @@ impl Report {
 
     /// A probe or a hook that lacks a right is tried again like any other, but only a person can end that wait.
     pub fn with_missing_right(self) -> Self {
-        match self.waits.iter().find(|wait| wait.contains(FORBIDDEN)).cloned() {
+        match self.waits.iter().find(|wait| lacks_a_right(wait)).map(Obstacle::to_string) {
             Some(message) => Self { state: State::Refused, code: "forbidden", message, ..self },
             None => self,
         }
     }
 
     fn summary(&self, generation: i64) -> String {
-        let mut summary = match (self.state, self.plan.as_ref().filter(|_| self.message.is_empty())) {
-            (_, None) => self.message.clone(),
+        let mut summary = match (self.state, &self.plan) {
+            _ if !self.message.is_empty() => self.message.clone(),
+            (_, None) => String::new(),
             (State::AwaitingApproval, Some(plan)) => {
                 format!(
                     "{}; to go on, annotate with {APPROVE_ANNOTATION}={}",
-                    plan.summary(),
+                    seam::plans::summary(plan),
                     approval_code(generation, plan)
                 )
             }
             (State::Ready, _) => "as desired".into(),
             (_, Some(plan)) if plan.steps.is_empty() => "waiting".into(),
-            (_, Some(plan)) => plan.summary(),
+            (_, Some(plan)) => seam::plans::summary(plan),
         };
         summary.truncate(summary.floor_char_boundary(LONGEST_MESSAGE));
-        Vec::from_iter(summary.lines().map(|line| printable(line.trim()))).join(" ")
+        summary.lines().map(|line| printable(line.trim())).collect::<Vec<_>>().join(" ")
     }
 
     fn waits(&self) -> Vec<String> {
         let planned = self.plan.iter().flat_map(|plan| &plan.waiting_on).map(Notice::to_string);
-        if self.waits.is_empty() { lines(planned) } else { lines(self.waits.iter().cloned()) }
+        if self.waits.is_empty() { lines(planned) } else { lines(self.waits.iter().map(Obstacle::to_string)) }
     }
 
     /// Every field is there, as a null is what removes one in a patch. Times are kept from `last` where they hold.
@@ -117,14 +130,15 @@ impl Report {
         ];
         let conditions = facts.map(|(name, holds)| {
             let (status, earlier) = (if holds { "True" } else { "False" }, condition_of(last, name));
-            let since = earlier["lastTransitionTime"].as_str().filter(|_| earlier["status"] == status).unwrap_or(now);
+            let since =
+                if earlier["status"] == status { earlier["lastTransitionTime"].as_str().unwrap_or(now) } else { now };
             let message = if holds || name == "Ready" { &*summary } else { "" };
             json!({
                 "type": name, "status": status, "reason": state, "message": message,
                 "observedGeneration": generation, "lastTransitionTime": since,
             })
         });
-        let pending = plan.filter(|_| self.state == State::AwaitingApproval);
+        let pending = if self.state == State::AwaitingApproval { plan } else { None };
         let text = pending.map(|plan| plan.to_text(false)).map(|text| match text.floor_char_boundary(LONGEST_PLAN) {
             end if end < text.len() => format!("{}\n[cut short; `stsplan plan` prints all of it]\n", &text[..end]),
             _ => text,
@@ -176,7 +190,7 @@ impl Publisher {
             return false;
         }
         let waits = report.plan.iter().flat_map(|plan| &plan.waiting_on);
-        let waits = BTreeSet::from_iter(waits.map(|wait| (wait.rule.unwrap_or(wait.code), wait.target.to_string())));
+        let waits: BTreeSet<_> = waits.map(|wait| (wait.rule.unwrap_or(wait.code), wait.target.to_string())).collect();
         for (rule, _) in waits.difference(&self.waits) {
             shared.metrics.waits.get_or_create(&[("rule", (*rule).into())]).inc();
         }
@@ -184,9 +198,10 @@ impl Publisher {
         let is_at_work = matches!(report.state, State::Working | State::Deleting);
         if differs("state") || differs("observedGeneration") || (differs("summary") && !is_at_work) {
             let (state, summary) = (format!("{:?}", report.state), report.summary(resource.generation()));
-            match is_trouble {
-                true => warn!(state, summary, "state changed"),
-                false => info!(state, summary, "state changed"),
+            if is_trouble {
+                warn!(state, summary, "state changed")
+            } else {
+                info!(state, summary, "state changed")
             }
             if report.state == State::Refused {
                 shared.metrics.refusals.get_or_create(&[("code", report.code.into())]).inc();

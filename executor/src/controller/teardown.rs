@@ -2,15 +2,17 @@
 
 use serde_json::json;
 use stsplan_planner::policy::Waiver;
-use stsplan_planner::{ApiError, Approval, Desired, Object, ObjectRef, Request, Verb};
+use stsplan_planner::seam::{self};
+use stsplan_planner::{ApiError, Approval, Object, ObjectRef, Request, Verb};
 use tracing::info;
 
 use super::resource::Resource;
 use super::status::State;
 use super::worker::Worker;
-use crate::cluster::{Cluster, get};
+use crate::cluster::api::Api;
+use crate::cluster::get;
+use crate::cluster::kube_cluster::KubeCluster;
 use crate::error::Error;
-use crate::kube_cluster::KubeCluster;
 use crate::session::Session;
 
 /// An empty ConfigMap that the resource owns. A deletion with `--cascade=orphan` leaves no lasting mark on the resource,
@@ -65,7 +67,7 @@ impl Worker {
         {
             // A record that stays is harmless, and lets a later apply finish what could not be finished now.
             if self.recover(resource, cluster).await.is_ok() {
-                discard(cluster, &app.record()).await;
+                discard(cluster, &seam::record_of(&app)).await;
             }
             return Ok(true);
         }
@@ -73,7 +75,8 @@ impl Worker {
         if resource.is_paused() {
             return Err(Error::Paused);
         }
-        let desired = Desired::destroyed_within(app, resource.sets_that_lose_their_claims()).waiving(Waiver::Paused);
+        let desired =
+            seam::desired::destroyed_within(app, resource.sets_that_lose_their_claims()).waiving(Waiver::Paused);
         let waivers = resource.waives(Waiver::OwnersKnown).then_some(Waiver::OwnersKnown);
         let mut session = Session::new(cluster, desired).instance(resource.uid()).waiving(waivers);
         let approval = Approval::of(&session.plan().await?);

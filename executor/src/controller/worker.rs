@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use futures::future::pending;
 use serde_json::{Value, json};
-use stsplan_planner::{App, Approval, Desired, Notice, Placement, Plan};
+use stsplan_planner::seam::{self};
+use stsplan_planner::{App, Approval, Obstacle, Placement, Plan};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
@@ -14,10 +15,11 @@ use super::Shared;
 use super::feeds::Feed;
 use super::resource::Resource;
 use super::status::{Publisher, Report, State, approval_code};
-use crate::apply::{ApplyOptions, Progress};
+use crate::adapters::Adapter;
+use crate::cluster::kube_cluster::KubeCluster;
 use crate::error::Error;
-use crate::kube_cluster::KubeCluster;
 use crate::session::Session;
+use crate::session::options::{ApplyOptions, Progress};
 
 const HEALTH_POLL: Duration = Duration::from_secs(15);
 /// Rights, quotas and storage classes have no watch, so a refusal or a failure is looked at again after a while.
@@ -39,13 +41,16 @@ pub(super) struct Worker {
     bell: Arc<Notify>,
     /// A generation of the spec, and the steps that a person has approved for it.
     approved: Value,
+    /// What the last apply stopped at.
+    obstacles: Vec<Obstacle>,
 }
 
 /// It ends when the sender of `updates` is dropped.
 pub(super) async fn run(shared: Arc<Shared>, updates: Updates) {
     let publisher = Publisher::new(&updates.borrow());
     let approved = publisher.last["approved"].clone();
-    let mut worker = Worker { shared, updates, publisher, bell: Arc::default(), feeds: Vec::new(), approved };
+    let mut worker =
+        Worker { shared, updates, publisher, bell: Arc::default(), feeds: Vec::new(), approved, obstacles: Vec::new() };
     let (shared, mut retry, mut is_urgent) = (worker.shared.clone(), FIRST_RETRY, false);
     loop {
         let turn = if is_urgent { None } else { shared.turns.acquire().await.ok() };
@@ -61,7 +66,7 @@ pub(super) async fn run(shared: Arc<Shared>, updates: Updates) {
         };
         // Boxed, so that an application at rest does not keep the room that this takes.
         let outcome = tokio::select! {
-            outcome = Box::pin(worker.reconcile(&resource, &cluster)) => outcome,
+            outcome = Box::pin(worker.reconcile(&resource, &cluster, shared.adapter.as_deref())) => outcome,
             never = turn => never,
         };
         let (report, session) = match outcome {
@@ -70,7 +75,9 @@ pub(super) async fn run(shared: Arc<Shared>, updates: Updates) {
                 is_urgent = true;
                 continue;
             }
-            Err(error) => (Report { approved: worker.approved.clone(), ..Report::setback(&error) }, None),
+            Err(error) => {
+                (Report { approved: worker.approved.clone(), ..Report::setback(&error, &worker.obstacles) }, None)
+            }
         };
         let is_published = Box::pin(worker.publisher.publish(&shared, &resource, &report)).await;
         let state = report.state;
@@ -112,7 +119,12 @@ async fn until_unhealthy(mut session: Box<Session<'_, KubeCluster>>) {
 type Rest<'a> = Option<(Report, Option<Box<Session<'a, KubeCluster>>>)>;
 
 impl Worker {
-    async fn reconcile<'a>(&mut self, resource: &Resource, cluster: &'a KubeCluster) -> Result<Rest<'a>, Error> {
+    async fn reconcile<'a>(
+        &mut self,
+        resource: &Resource,
+        cluster: &'a KubeCluster,
+        adapter: Option<&'a dyn Adapter>,
+    ) -> Result<Rest<'a>, Error> {
         if resource.is_deleted() {
             return self.tear_down(resource, cluster).await.map(|()| None);
         }
@@ -122,7 +134,7 @@ impl Worker {
                 let _ = self.recover(resource, cluster).await;
                 return Err(error);
             }
-            session => session?,
+            session => Session { adapter, ..session? },
         };
         let mut updates = self.updates.clone();
         let mut plan = tokio::select! {
@@ -163,8 +175,10 @@ impl Worker {
         }
         let mut report = Report { state, plan: Some(plan), approved: self.approved.clone(), ..Report::default() };
         let ill_health = session.planned.as_ref().and_then(|pass| pass.ill_health.first());
-        if let Some(message) = ill_health.filter(|_| state == State::Ready).map(Notice::to_string) {
-            (report.state, report.message) = (State::Unhealthy, message);
+        if let Some(notice) = ill_health
+            && state == State::Ready
+        {
+            (report.state, report.message) = (State::Unhealthy, notice.to_string());
         }
         let is_polled = report.state == State::Ready && resource.has_adapter();
         Ok(Some((report, is_polled.then(|| session.into()))))
@@ -172,7 +186,8 @@ impl Worker {
 
     /// Finishes or undoes what is half done, where there are no manifests to go on with.
     pub async fn recover(&self, resource: &Resource, cluster: &KubeCluster) -> Result<(), Error> {
-        let mut session = Session::new(cluster, Desired::recovered(resource.app()?)).instance(resource.uid());
+        let mut session = Session::new(cluster, seam::desired::recovered(resource.app()?)).instance(resource.uid());
+        session.adapter = self.shared.adapter.as_deref();
         let (approval, mut updates) = (Approval::of(&session.plan().await?), self.updates.clone());
         let options = ApplyOptions::default().timeout(RECOVERY_PATIENCE);
         session.apply(&approval, options.stop_on(async move { drop(updates.changed().await) })).await
@@ -202,7 +217,7 @@ impl Worker {
         let given = given.filter(|given| plan.steps.iter().all(|step| given.allows(step)));
         // Under a pause or a refusal, the only steps that run are those that finish or undo an interrupted one.
         let is_held_back = resource.is_paused() || !plan.refusals.is_empty();
-        given.or_else(|| (is_held_back || !plan.needs_approval()).then(|| Approval::of(plan)))
+        given.or_else(|| (is_held_back || !seam::plans::needs_approval(plan)).then(|| Approval::of(plan)))
     }
 
     /// Keeps the status up to date meanwhile. `None` if the resource has changed, or the controller is stopping.
@@ -224,15 +239,21 @@ impl Worker {
                 false
             });
         };
-        let on_progress = move |progress: Progress<'_>| match progress {
-            Progress::Done(operation) => {
+        let waiting = reports.clone();
+        let on_obstacles =
+            move |obstacles: &[Obstacle]| waiting.send_modify(|report| report.waits = obstacles.to_vec());
+        let on_progress = move |progress: Progress<'_>| {
+            if let Progress::Done(operation) = progress {
                 info!(step = %operation.step, summary = operation.summary, "step");
                 shared.metrics.steps.get_or_create(&[("action", operation.step.action.to_string())]).inc();
                 reports.send_modify(|report| report.waits.clear());
             }
-            Progress::Waiting(reasons) => reports.send_modify(|report| report.waits = reasons.to_vec()),
         };
-        let options = ApplyOptions::default().timeout(Duration::MAX).on_plan(on_plan).on_progress(on_progress);
+        let options = ApplyOptions::default()
+            .timeout(Duration::MAX)
+            .on_plan(on_plan)
+            .on_progress(on_progress)
+            .on_obstacles(on_obstacles);
         let applying = session.apply(approval, options.stop_on(async move { drop(updates.changed().await) }));
         // It ends with the apply, which drops the senders.
         let publishing = async {
@@ -244,7 +265,9 @@ impl Worker {
                 let _ = timeout(STATUS_PACE, latest.clone().wait_for(|_| false)).await;
             }
         };
-        match tokio::join!(applying, publishing).0 {
+        let (result, ()) = tokio::join!(applying, publishing);
+        self.obstacles = session.obstacles().to_vec();
+        match result {
             Ok(()) => Ok(Some(State::Ready)),
             Err(Error::Unapproved { .. }) => Ok(Some(State::AwaitingApproval)),
             Err(Error::Paused) => Ok(Some(State::Paused)),

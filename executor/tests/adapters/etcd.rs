@@ -24,7 +24,7 @@ impl Stub for Etcd {
             "POST /v3/maintenance/status" => {
                 json!({"header": {"member_id": request.pod, "cluster_id": self.id}, "leader": "etcd-0"})
             }
-            "POST /v3/cluster/member/list" => json!({"members": Value::from_iter(self.members.iter().map(listed))}),
+            "POST /v3/cluster/member/list" => json!({"members": self.members.iter().map(listed).collect::<Value>()}),
             _ if self.doubters.contains(&&*request.pod) => {
                 return (503, json!({"error": "etcdserver: unhealthy cluster"}));
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use stsplan::adapters::{Adapter, Answer, Link};
-use stsplan::planner::{Approval, Facts, HookCall, Manifests, MemberFacts, Placement, Probe, Verb};
+use stsplan::planner::{App, Approval, Facts, HookCall, Manifests, MemberFacts, Placement, Probe, Verb};
 use stsplan::testing::FakeCluster;
 use stsplan::{ApplyOptions, Error, Session};
 use tokio::time::{Instant, sleep};
@@ -35,7 +35,12 @@ async fn a_program_can_bring_its_own_adapter() {
         let without_it = open(&cluster, &example).await.plan().await.unwrap();
         assert!(without_it.waiting_on[0].message.contains("its adapter is external"));
     }
-    assert_eq!(steps, ["create StatefulSet/web", "hook Pod/web-2 (drain)", "scale-down StatefulSet/web (web-2)"]);
+    let leave = ["hook Pod/web-2 (drain)", "scale-down StatefulSet/web (web-2)", "update StatefulSet/web (web-2)"];
+    assert_eq!(steps, [&["create StatefulSet/web"][..], &leave].concat());
+
+    let app = App::new("web", "default").unwrap();
+    assert_eq!(Session::status(&cluster, &app).await.unwrap().unwrap().waiting_on[0].code, "health-unknown");
+    assert_eq!(Session::status_with_adapter(&cluster, &app, &cluster).await.unwrap().unwrap().waiting_on, []);
 }
 
 enum Flawed {

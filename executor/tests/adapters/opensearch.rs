@@ -40,12 +40,12 @@ impl Stub for OpenSearch {
             "GET /" => json!({"name": request.pod, "cluster_uuid": self.id.to_string()}),
             "GET /_cluster/health" => json!({"status": "green", "number_of_nodes": self.nodes.len()}),
             "GET /_nodes" => {
-                json!({"nodes": Value::from_iter(self.nodes.keys().map(|it| (id(it), json!({"name": it, "roles": ["cluster_manager", "data"]}))))})
+                json!({"nodes": self.nodes.keys().map(|it| (id(it), json!({"name": it, "roles": ["cluster_manager", "data"]}))).collect::<Value>()})
             }
             "GET /_cluster/state/master_node,metadata" => {
-                let voters = Vec::from_iter(self.nodes.keys().filter(|it| !self.not_voting.contains(*it)).map(id));
-                let others =
-                    Vec::from_iter(self.not_voting.iter().map(|it| json!({"node_id": id(it), "node_name": it})));
+                let voters: Vec<_> = self.nodes.keys().filter(|it| !self.not_voting.contains(*it)).map(id).collect();
+                let others: Vec<_> =
+                    self.not_voting.iter().map(|it| json!({"node_id": id(it), "node_name": it})).collect();
                 let coordination = json!({"last_committed_config": voters, "voting_config_exclusions": others});
                 json!({"master_node": "id-os-0", "metadata": {"cluster_coordination": coordination}})
             }

@@ -67,7 +67,7 @@ impl Stub for Redpanda {
     fn answer(&mut self, request: &Request) -> Reply {
         assert_eq!(request.port, 9644);
         let Some(own) = self.brokers.get_mut(&request.pod) else { return (503, "it has been removed".into()) };
-        match &Vec::from_iter(request.line.split([' ', '/']))[..] {
+        match &request.line.split([' ', '/']).collect::<Vec<_>>()[..] {
             [.., "status", "ready"] => {
                 (200, json!({"status": if is_over(&mut own.booting) { "ready" } else { "booting" }}))
             }
@@ -80,7 +80,7 @@ impl Stub for Redpanda {
                 (200, self.brokers.iter().map(|broker| self.listed(broker)).collect())
             }
             [.., "health_overview"] if !self.is_old => {
-                let down = Vec::from_iter(self.brokers.values().filter(|it| !it.is_alive).map(|it| it.id));
+                let down: Vec<_> = self.brokers.values().filter(|it| !it.is_alive).map(|it| it.id).collect();
                 let health = json!({
                     "is_healthy": down.is_empty(), "controller_id": self.brokers.get(&self.controller).map(|it| it.id), "nodes_down": down,
                     "leaderless_partitions": [], "under_replicated_partitions": vec!["kafka/t/0"; self.under_replicated],

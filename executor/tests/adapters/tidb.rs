@@ -51,7 +51,7 @@ impl TiDb {
         };
         match self.stores.len() {
             0 => (500, "[PD:cluster:ErrNotBootstrapped]TiKV cluster not bootstrapped, please start TiKV first".into()),
-            count => (200, json!({"count": count, "stores": Value::from_iter(self.stores.iter().map(listed))})),
+            count => (200, json!({"count": count, "stores": self.stores.iter().map(listed).collect::<Value>()})),
         }
     }
 
@@ -67,11 +67,10 @@ impl Stub for TiDb {
             return (200, json!({"connections": 0}));
         }
         assert!(request.port == 2379 && request.pod.starts_with("pd"));
-        let evicted = Value::from_iter(
-            self.stores.iter().filter(|(_, it)| it.is_evicted).map(|(id, _)| (id.to_string(), json!([]))),
-        );
+        let evicted: Value =
+            self.stores.iter().filter(|(_, it)| it.is_evicted).map(|(id, _)| (id.to_string(), json!([]))).collect();
         let (method, route) = request.line.split_once(" /pd/api/v1/").unwrap();
-        match (method, &Vec::from_iter(route.split('/'))[..]) {
+        match (method, &route.split('/').collect::<Vec<_>>()[..]) {
             _ if !self.members.contains_key(&request.pod) => return (500, "no leader".into()),
             ("GET", ["health"]) => {
                 return (

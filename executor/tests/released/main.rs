@@ -79,7 +79,7 @@ async fn go_on(change: &str, file: &str, approve: impl FnOnce(&Plan) -> Approval
     let (cluster, (manifests, placement)) = (FakeCluster::new(world), manifests(change, file));
     let claims = || {
         let claims = cluster.with_world(|world| world.list(&Query::all("v1", "PersistentVolumeClaim", "")));
-        Vec::from_iter(claims.iter().map(|claim| claim.uid().to_owned()))
+        claims.iter().map(|claim| claim.uid().to_owned()).collect::<Vec<_>>()
     };
     let (before, mut steps) = (claims(), Vec::new());
     let mut session = Session::open(&cluster, &manifests, &placement).await.unwrap().with_adapter(&cluster);

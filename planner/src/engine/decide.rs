@@ -24,20 +24,24 @@ use crate::state::needs;
 use crate::state::observed::{DryRun, Observed};
 use crate::state::record::{Record, Unreadable};
 
-/// What an executor does next.
+/// What the rules make of an observation.
 #[derive(Clone, Debug)]
 pub enum Next {
-    /// Add the answers to these to [`Observed`], and ask again.
-    Ask {
-        /// Lists to read.
-        queries: Vec<Query>,
-        /// Writes for the server to check.
-        dry_runs: Vec<DryRun>,
-        /// Applications to ask.
-        probes: Vec<Arc<Probe>>,
-    },
+    /// Add the answers to [`Observed`], and ask again.
+    Ask(Questions),
     /// Enough is known.
-    Act(Pass),
+    Act(Box<Pass>),
+}
+
+/// What has to be found out. The answers may be fetched side by side, but the probes come last.
+#[derive(Clone, Debug, Default)]
+pub struct Questions {
+    /// Lists to read.
+    pub queries: Vec<Query>,
+    /// Writes for the server to check.
+    pub dry_runs: Vec<DryRun>,
+    /// Applications to ask.
+    pub probes: Vec<Arc<Probe>>,
 }
 
 /// All that can be done on one observation.
@@ -135,19 +139,19 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
     let record = stored.as_ref().ok().and_then(Option::as_ref);
     let queries = needs::missing(desired, record, observed);
     if !queries.is_empty() {
-        return Next::Ask { queries: queries.into_iter().collect(), dry_runs: Vec::new(), probes: Vec::new() };
+        return Next::Ask(Questions { queries: queries.into_iter().collect(), ..Questions::default() });
     }
     let completed = desired.completed(observed, record);
     let (survey, Unanswered { queries, dry_runs, probes }) = survey(&completed, observed, &stored, false);
     if !queries.is_empty() || !dry_runs.is_empty() {
         let dry_runs = dry_runs.into_iter().map(|(key, request)| DryRun { request, key }).collect();
-        return Next::Ask { queries: queries.into_iter().collect(), dry_runs, probes: Vec::new() };
+        return Next::Ask(Questions { queries: queries.into_iter().collect(), dry_runs, probes: Vec::new() });
     }
     // Last, as a probe may need any of the lists, and facts go stale soonest.
     if !probes.is_empty() {
-        return Next::Ask { queries: Vec::new(), dry_runs: Vec::new(), probes };
+        return Next::Ask(Questions { probes, ..Questions::default() });
     }
-    Next::Act(pass(survey, desired.approval_digest()))
+    Next::Act(pass(survey, desired.approval_digest()).into())
 }
 
 fn pass(mut survey: Survey<'_>, digest: Digest) -> Pass {

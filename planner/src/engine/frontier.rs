@@ -33,14 +33,11 @@ pub struct Operation {
     /// What these writes do, for progress lines and Events.
     pub summary: String,
     /// To be sent in order, until one fails.
-    #[doc(hidden)]
-    pub requests: Vec<Request>,
+    pub(crate) requests: Vec<Request>,
     /// To be sent if a PodDisruptionBudget refuses.
-    #[doc(hidden)]
-    pub fallback: Option<Request>,
+    pub(crate) fallback: Option<Request>,
     /// A hook to run, in place of any request.
-    #[doc(hidden)]
-    pub call: Option<HookCall>,
+    pub(crate) call: Option<HookCall>,
 }
 
 impl Frontier {

@@ -1,9 +1,13 @@
 //! Runs the rules over a whole application: the survey puts their work on a schedule, which is read as a plan or as the
-//! next writes.
+//! next writes. The driver is the loop around that.
 
+pub(crate) mod attempt;
 pub(crate) mod decide;
+pub(crate) mod driver;
 mod forecast;
 pub(crate) mod frontier;
+pub(crate) mod obstacle;
 mod schedule;
 mod set_slots;
 mod survey;
+mod trail;

@@ -90,8 +90,9 @@ impl Desired {
         }
         let document = manifests.app.as_ref().map(|(app, _)| app.policy.clone());
         let policy = document.as_ref().filter(|policy| **policy != Policy::default()).map(Policy::to_json);
-        let first = manifests.objects.first().map(|(it, _)| it.json()).filter(|_| Bug::DependsOnOrder.is_planted());
-        let digest = Digest::of(Vec::from_iter(objects.values().map(Object::json).chain(&policy).chain(first)));
+        let first =
+            if Bug::DependsOnOrder.is_planted() { manifests.objects.first().map(|(it, _)| it.json()) } else { None };
+        let digest = Digest::of(objects.values().map(Object::json).chain(&policy).chain(first).collect::<Vec<_>>());
         let bare = Self::without_manifests(app, Aim::Converge { prune: named.is_some() && placement.prune });
         let (skipped_folders, default_namespace) = (manifests.skipped_folders.clone(), placement.namespace.clone());
         Ok(Self { objects, skipped, skipped_folders, default_namespace, digest, document, ..bare })
@@ -116,9 +117,8 @@ impl Desired {
         if self.policy.waive.is_empty() { self.digest.clone() } else { self.digest.and(&self.policy.waive) }
     }
 
-    /// The application as it is. Its plan holds only what an interrupted run left owed.
-    #[doc(hidden)]
-    pub fn unchanged(app: App) -> Self {
+    /// The application as it is. Its plan holds only what an interrupted run has left to do.
+    pub(crate) fn unchanged(app: App) -> Self {
         Self::without_manifests(app, Aim::Restart { pods: BTreeSet::new() })
     }
 
@@ -133,14 +133,12 @@ impl Desired {
     }
 
     /// As [`Desired::destroyed`], where a policy that is newer than the record's lets only these sets' claims go.
-    #[doc(hidden)]
-    pub fn destroyed_within(app: App, sets: BTreeSet<String>) -> Self {
+    pub(crate) fn destroyed_within(app: App, sets: BTreeSet<String>) -> Self {
         Self::without_manifests(app, Aim::Destroy(Losses::ByPolicyWithin(sets)))
     }
 
     /// Only what is done under a refusal: a recreate, handover or drain that is under way is finished or undone.
-    #[doc(hidden)]
-    pub fn recovered(app: App) -> Self {
+    pub(crate) fn recovered(app: App) -> Self {
         Self { is_recovery: true, ..Self::unchanged(app) }
     }
 

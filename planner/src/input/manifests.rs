@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::desired::Desired;
 use super::placement::{Known, Placement};
@@ -12,6 +12,7 @@ use crate::k8s::error::{Flaw, InputError};
 use crate::k8s::json::Json;
 use crate::k8s::object::{Object, ObjectRef, SECRET};
 use crate::k8s::store::Store;
+use crate::policy::Policy;
 use crate::policy::document::{GROUP, StatefulApp};
 
 /// The most bytes that one file of manifests may hold.
@@ -35,16 +36,11 @@ impl Manifests {
     /// Adds the YAML documents or the JSON values of one file, and says how many. `name` is for error messages.
     pub fn read(&mut self, name: &str, bytes: &[u8]) -> Result<usize, InputError> {
         let documents = syntax::documents(name, bytes, MAX_INPUT_BYTES)?;
-        let objects = Vec::from_iter(documents.into_iter().flat_map(|(value, origin)| syntax::flatten(value, origin)));
+        let objects: Vec<_> =
+            documents.into_iter().flat_map(|(value, origin)| syntax::flatten(value, origin)).collect();
         let count = objects.len();
         objects.into_iter().try_for_each(|(value, origin)| self.add_from(value, origin))?;
         Ok(count)
-    }
-
-    /// Has the plan warn that this folder has manifests, and was not read.
-    #[doc(hidden)]
-    pub fn skip_folder(&mut self, name: String) {
-        self.skipped_folders.push(name);
     }
 
     /// Adds an object that a program has made. `name` is for error messages.
@@ -52,9 +48,15 @@ impl Manifests {
         self.add_from(object, Origin::named(name))
     }
 
+    /// Adds a StatefulApp of this name, with this policy. It is checked as one that is read from a file is.
+    pub fn add_policy(&mut self, app: &str, policy: &Policy) -> Result<(), InputError> {
+        let mut document = StatefulApp::id("", app).skeleton();
+        document.put(&["spec"], json!(policy));
+        self.add("the policy", document)
+    }
+
     /// Adds an object as an API server has sent it. That takes far less time and stack than reading YAML.
-    #[doc(hidden)]
-    pub fn add_stored(&mut self, name: &str, json: &str) -> Result<(), InputError> {
+    pub(crate) fn add_stored(&mut self, name: &str, json: &str) -> Result<(), InputError> {
         self.add(
             name,
             serde_json::from_str(json).map_err(|_| InputError::new("nested too deeply").in_file(name, None))?,
@@ -86,16 +88,14 @@ impl Manifests {
     }
 
     /// Fails if there is a Secret, which a custom resource can't keep secret.
-    #[doc(hidden)]
-    pub fn check_for_secrets(&self) -> Result<(), InputError> {
+    pub(crate) fn check_for_secrets(&self) -> Result<(), InputError> {
         let advice = "whoever can read the StatefulApp could read this; create the Secret apart from it, and refer to it by name";
         let secret = self.objects.iter().find(|(object, _)| object.id().is(SECRET));
         secret.map_or(Ok(()), |(secret, origin)| Err(origin.error(Some(secret.id()), &Flaw::new(&[], advice))))
     }
 
     /// One StatefulApp, with the policy if there is one and with the objects in its `spec.resources`.
-    #[doc(hidden)]
-    pub fn wrapped(&self, placement: &Placement) -> Result<Value, InputError> {
+    pub(crate) fn wrapped(&self, placement: &Placement) -> Result<Value, InputError> {
         self.check_for_secrets()?;
         let no_cluster = Known { objects: &Store::default(), kinds: &BTreeMap::new() };
         let app = Desired::place(self, placement, no_cluster)?.app;
@@ -105,14 +105,8 @@ impl Manifests {
         wrapped.put(&["spec"], document.map(|document| document.spec.clone()));
         wrapped.put(
             &["spec", "resources"],
-            Value::from_iter(self.objects.iter().map(|(object, _)| object.json().clone())),
+            self.objects.iter().map(|(object, _)| object.json().clone()).collect::<Value>(),
         );
         Ok(wrapped)
-    }
-
-    /// The API versions in use. [`Observed`](crate::Observed) should hold their kinds before they are resolved.
-    #[doc(hidden)]
-    pub fn api_versions(&self) -> impl Iterator<Item = &str> {
-        self.objects.iter().map(|(object, _)| object.id().api_version.as_str())
     }
 }

@@ -111,7 +111,7 @@ impl Manifests {
             ids.map(|id| id.namespace.as_str()).collect()
         };
         let used = Some(namespaces(true)).filter(|sets| !sets.is_empty()).unwrap_or_else(|| namespaces(false));
-        let by_use = used.first().copied().filter(|_| !used.contains(&*placement.namespace));
+        let by_use = if used.contains(&*placement.namespace) { None } else { used.first().copied() };
         self.app.as_ref().and_then(|(app, _)| app.namespace.as_deref()).or(by_use).unwrap_or(&placement.namespace)
     }
 }
@@ -122,7 +122,10 @@ pub(super) fn infer_name(placed: &Placed, cluster: Known<'_>) -> Result<String, 
     let name = match (labelled.first(), labelled.len()) {
         (Some(name), 1) => Ok(*name),
         (None, _) => first_set.ok_or_else(|| "the manifests hold no StatefulSet to name the application after".into()),
-        _ => Err(format!("these objects belong to several applications ({})", Vec::from_iter(labelled).join(", "))),
+        _ => Err(format!(
+            "these objects belong to several applications ({})",
+            labelled.into_iter().collect::<Vec<_>>().join(", ")
+        )),
     };
     let name = name.map_err(|cause: String| InputError::new(format!("{cause}; name it with --app")))?;
     Ok(name[..name.floor_char_boundary(63)].trim_end_matches(['-', '.']).into())

@@ -120,7 +120,10 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks();
         let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "not valid UTF-16; save the file as UTF-8".to_string())
+        match text {
+            Ok(text) if rest.is_empty() => Ok(text),
+            _ => Err("not valid UTF-16; save the file as UTF-8".to_string()),
+        }
     };
     let text = match bytes {
         [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(u16::from_le_bytes)?,

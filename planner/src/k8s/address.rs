@@ -24,14 +24,14 @@ impl Address {
             let pairs = PLACEHOLDERS.iter().zip(values);
             pairs.fold(part.to_owned(), |text, (word, value)| text.replace(&format!("{{{word}}}"), value))
         };
-        Vec::from_iter(text.split("${").map(fill)).join("${")
+        text.split("${").map(fill).collect::<Vec<_>>().join("${")
     }
 
     /// Whether a name, host or URL that the application gives is this member's.
     pub fn answers_to(&self, text: &str) -> bool {
         let host = text.split_once("://").map_or(text, |(_, rest)| rest).trim_end_matches('/');
         let bare = host.rsplit_once(':').map_or(host, |(bare, _port)| bare).trim_matches(['[', ']']);
-        let is_named = match Vec::from_iter(bare.split('.'))[..] {
+        let is_named = match bare.split('.').collect::<Vec<_>>()[..] {
             // A pod of the same name in another namespace is another cluster's.
             [name, _, namespace, "svc", ..] => name == self.name && self.host.split('.').nth(2) == Some(namespace),
             [name, ..] => name == self.name,

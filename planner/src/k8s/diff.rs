@@ -25,7 +25,7 @@ pub(crate) fn unified(mut before: Value, mut after: Value) -> String {
     let operations = capture_diff_slices(Algorithm::Patience, &old, &new);
     let mut diff = String::new();
     for hunk in group_diff_ops(operations, CONTEXT_LINES) {
-        let changes = Vec::from_iter(hunk.iter().flat_map(|operation| operation.iter_changes(&old, &new)));
+        let changes: Vec<_> = hunk.iter().flat_map(|operation| operation.iter_changes(&old, &new)).collect();
         let first = changes.iter().find(|change| change.tag() != ChangeTag::Equal);
         if let Some(path) = first.map(|change| change.value().path).filter(|path| !path.is_empty()) {
             let _ = writeln!(diff, "@@ {path} @@");
@@ -78,7 +78,7 @@ fn lines(object: &Value) -> Vec<Line> {
 
 /// `first` leads the first line, and `indent` the others. They differ in a list's item.
 fn map_lines(map: &Value, path: &Rc<str>, first: &str, indent: &str, lines: &mut Vec<Line>) {
-    let mut entries = Vec::from_iter(map.entries());
+    let mut entries: Vec<_> = map.entries().collect();
     entries.sort_by_key(|(key, _)| (*key != "name", *key));
     for (index, (key, value)) in entries.into_iter().enumerate() {
         let lead = format!("{}{}:", if index == 0 { first } else { indent }, scalar(&key.as_str().into()));

@@ -54,7 +54,7 @@ pub(crate) fn why_not_ready(pod: &Object) -> String {
     let status = pod.status();
     let words = |state: &Value| {
         let words = [&state["reason"], &state["message"]].map(Json::text);
-        Vec::from_iter(words.into_iter().filter(|text| !text.is_empty())).join(": ")
+        words.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join(": ")
     };
     let containers = status["initContainerStatuses"].items().iter().chain(status["containerStatuses"].items());
     let stopped = containers.filter(|container| container["ready"] != true).find_map(|container| {

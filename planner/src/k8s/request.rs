@@ -50,14 +50,12 @@ impl Query {
 
     /// The same list, as one that can be done without.
     #[must_use]
-    #[doc(hidden)]
-    pub fn optional(self) -> Self {
+    pub(crate) fn optional(self) -> Self {
         Self { optional: true, ..self }
     }
 
     /// Whether the list would hold this object.
-    #[doc(hidden)]
-    pub fn matches(&self, object: &Object) -> bool {
+    pub(crate) fn matches(&self, object: &Object) -> bool {
         let id = object.id();
         let has_label = |selector: &str| match selector.split_once('=') {
             Some((key, value)) => object.label(key) == Some(value),
@@ -115,7 +113,6 @@ impl Request {
     }
 
     /// Whether a 409 means that the object is there already.
-    #[doc(hidden)]
     pub fn is_create(&self) -> bool {
         self.verb == Verb::Create || self.body["metadata"]["resourceVersion"] == NO_STORED_VERSION
     }
@@ -126,7 +123,6 @@ impl Request {
     }
 
     /// Patches the object if it is still as observed.
-    #[doc(hidden)]
     pub fn patch(live: &Object, mut body: Value) -> Self {
         for key in ["uid", "resourceVersion"] {
             body.put(&["metadata", key], live.metadata()[key].clone());
@@ -135,7 +131,6 @@ impl Request {
     }
 
     /// Deletes the object if it is still as observed. `propagation` is `Background`, `Foreground` or `Orphan`.
-    #[doc(hidden)]
     pub fn delete(live: &Object, propagation: &str) -> Self {
         let preconditions = json!({"uid": live.uid(), "resourceVersion": live.metadata()["resourceVersion"]});
         let options = json!({"propagationPolicy": propagation, "preconditions": preconditions});
@@ -154,8 +149,7 @@ impl Request {
 
     /// The same write, expecting the object as our own last write left it.
     #[must_use]
-    #[doc(hidden)]
-    pub fn following(mut self, reply: &Value) -> Self {
+    pub(crate) fn following(mut self, reply: &Value) -> Self {
         let (expected, written) = (&self.body["metadata"], &reply["metadata"]);
         if !expected["uid"].is_null() && expected["uid"] == written["uid"] {
             self.body.put(&["metadata", "resourceVersion"], written["resourceVersion"].clone());
@@ -204,8 +198,7 @@ impl ApiError {
     }
 
     /// Reads a `Status` object.
-    #[doc(hidden)]
-    pub fn from_status(code: u16, status: &Value) -> Self {
+    pub(crate) fn from_status(code: u16, status: &Value) -> Self {
         let causes = status["details"]["causes"].items();
         let mut message = status["message"].as_str().map_or_else(|| format!("HTTP status {code}"), String::from);
         // An eviction names its budget only in its cause.
@@ -222,8 +215,7 @@ impl ApiError {
     }
 
     /// A PodDisruptionBudget refuses an eviction, or several match and none can allow it.
-    #[doc(hidden)]
-    pub fn is_budget_refusal(&self) -> bool {
+    pub(crate) fn is_budget_refusal(&self) -> bool {
         (self.code == 429 && self.message.contains("disruption budget")) || self.message.contains(SEVERAL_BUDGETS)
     }
 

@@ -131,7 +131,9 @@ pub(crate) fn main_container(template: &Value) -> Option<String> {
 /// The members that a set's manifest asks for. Only a pod that the live set owns lends its address.
 pub(crate) fn roster(manifest: &Object, live: Option<&Object>, objects: &Store) -> Vec<Address> {
     let (id, mut json) = (manifest.id(), manifest.json().clone());
-    if let Some(live) = live.filter(|_| json["spec"]["replicas"].is_null()) {
+    if let Some(live) = live
+        && json["spec"]["replicas"].is_null()
+    {
         json.put(&["spec", "replicas"], live.spec()["replicas"].clone());
     }
     let spec = Spec::parse(&json);

@@ -73,7 +73,9 @@ impl World {
         if request.verb == Verb::Apply {
             new.put(&["metadata", "managedFields"], json!([entry(manager, "Apply", &new, &Fields::of(&new))]));
         }
-        if let Some(prefix) = new["metadata"]["generateName"].as_str().filter(|_| new["metadata"]["name"].is_null()) {
+        if let Some(prefix) = new["metadata"]["generateName"].as_str()
+            && new["metadata"]["name"].is_null()
+        {
             new.put(&["metadata", "name"], format!("{prefix}{:08}", self.version));
         }
         if request.target.group() == "apps" {
@@ -157,8 +159,8 @@ impl World {
     fn check_budgets(&self, pod: &Object) -> Result<(), ApiError> {
         let namespace = &pod.id().namespace;
         let covers = |budget: &Object, pod: &Object| selects(&budget.spec()["selector"], &pod.metadata()["labels"]);
-        let budgets =
-            Vec::from_iter(self.state.objects.named(BUDGET, namespace, "").filter(|budget| covers(budget, pod)));
+        let budgets: Vec<_> =
+            self.state.objects.named(BUDGET, namespace, "").filter(|budget| covers(budget, pod)).collect();
         let budget = match budgets[..] {
             _ if pod.is_terminating() || pod.status()["phase"] != "Running" => return Ok(()),
             [] => return Ok(()),
@@ -166,7 +168,7 @@ impl World {
             _ => return Err(ApiError::new(500, "This pod has more than one PodDisruptionBudget")),
         };
         let is_healthy = |pod: &Object| pod.condition("Ready").is_some() && !pod.is_terminating();
-        let pods = Vec::from_iter(self.state.objects.named(POD, namespace, "").filter(|pod| covers(budget, pod)));
+        let pods: Vec<_> = self.state.objects.named(POD, namespace, "").filter(|pod| covers(budget, pod)).collect();
         let owners =
             self.state.objects.named(SET, namespace, "").filter(|set| pods.iter().any(|pod| pod.is_owned_by(set)));
         let expected: i64 = owners.map(|set| set.spec()["replicas"].int()).sum();
@@ -180,9 +182,10 @@ impl World {
             most => expected.saturating_sub(amount(most)),
         };
         let healthy = pods.iter().filter(|pod| is_healthy(pod)).count() as i64;
-        let is_allowed = match is_healthy(pod) {
-            true => healthy > desired,
-            false => healthy >= desired || budget.spec()["unhealthyPodEvictionPolicy"] == "AlwaysAllow",
+        let is_allowed = if is_healthy(pod) {
+            healthy > desired
+        } else {
+            healthy >= desired || budget.spec()["unhealthyPodEvictionPolicy"] == "AlwaysAllow"
         };
         let refusal = || {
             format!(
@@ -215,7 +218,7 @@ fn set_managers(new: &mut Value, live: &Object, own: Value, others: Vec<(&Value,
         entry.put(&["fieldsV1"], kept.to_json());
         (!kept.is_leaf()).then_some(entry)
     });
-    let entries = Value::from_iter(remaining.chain([own]));
+    let entries: Value = remaining.chain([own]).collect();
     new.put(&["metadata", "managedFields"], entries);
 }
 

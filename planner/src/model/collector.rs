@@ -36,8 +36,8 @@ impl World {
         let dependent = if orphans { self.state.objects.iter().find(is_known_dependent).cloned() } else { None };
         match dependent {
             Some(dependent) => {
-                let others =
-                    Vec::from_iter(dependent.owners().iter().filter(|owner| owner["uid"] != object.uid()).cloned());
+                let others: Vec<_> =
+                    dependent.owners().iter().filter(|owner| owner["uid"] != object.uid()).cloned().collect();
                 self.edit(dependent.id(), |json| json.put(&["metadata", "ownerReferences"], others));
             }
             None => self.remove(id),

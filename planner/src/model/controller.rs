@@ -177,7 +177,7 @@ impl World {
         pod.put(&["spec"], pod_spec(set, &id.name));
         let images =
             template["spec"]["containers"].items().iter().map(|container| json!({"image": container["image"]}));
-        pod.put(&["spec", "containers"], Value::from_iter(images));
+        pod.put(&["spec", "containers"], images.collect::<Value>());
         pod.put(&["status", "phase"], "Pending");
         self.admit_new(&id, &pod).is_ok() && self.store(pod).is_some()
     }
@@ -245,11 +245,13 @@ impl World {
         let mut defaulted = set.json().clone();
         let _ = self.admit(id, &mut defaulted, None);
         let Some(set) = self.store(defaulted) else { return };
-        if let Some(name) = set.status()["updateRevision"].as_str().filter(|_| set.is_synced()) {
+        if let Some(name) = set.status()["updateRevision"].as_str()
+            && set.is_synced()
+        {
             self.add_revision(&set, name);
         }
         let pods = self.state.objects.numbered(POD, &id.namespace, &id.name).into_iter().map(|(_, pod)| pod.clone());
-        for pod in Vec::from_iter(pods.filter(|pod| pod.spec()["volumes"].is_null())) {
+        for pod in pods.filter(|pod| pod.spec()["volumes"].is_null()).collect::<Vec<_>>() {
             self.edit(pod.id(), |json| json.put(&["spec"], pod_spec(&set, &pod.id().name)));
         }
     }
@@ -269,5 +271,5 @@ pub(super) fn claim_names(set: &Object, pod: &str) -> Vec<String> {
 
 fn pod_spec(set: &Object, pod: &str) -> Value {
     let volumes = claim_names(set, pod).into_iter().map(|name| json!({"persistentVolumeClaim": {"claimName": name}}));
-    json!({"subdomain": set.spec()["serviceName"], "volumes": Value::from_iter(volumes)})
+    json!({"subdomain": set.spec()["serviceName"], "volumes": volumes.collect::<Value>()})
 }

@@ -69,8 +69,7 @@ fn read(object: &Object) -> Database {
 
 impl World {
     /// What the model's application says. The first probe of a cluster makes it.
-    #[doc(hidden)]
-    pub fn facts(&mut self, probe: &Probe) -> Result<Facts, String> {
+    pub(crate) fn facts(&mut self, probe: &Probe) -> Result<Facts, String> {
         let (id, database) = (id_of(probe), self.database(probe));
         self.save(&id, &database);
         if database.is_silent {
@@ -93,7 +92,7 @@ impl World {
             };
             (name.clone(), facts)
         };
-        let members = BTreeMap::from_iter(probe.members.iter().map(said));
+        let members: BTreeMap<_, _> = probe.members.iter().map(said).collect();
         let is_moving_data = members.keys().any(|name| database.members.get(name).is_some_and(|it| it.is_draining));
         let is_short = members.values().any(|it| it.trouble.is_some() && it.is_confirmed && !it.is_drained);
         let trouble = (is_short || is_moving_data).then(|| "some data is short of copies".into());
@@ -101,13 +100,13 @@ impl World {
     }
 
     /// Runs a hook on the model's application. A drain that can be cancelled takes two calls.
-    #[doc(hidden)]
-    pub fn call(&mut self, call: &HookCall) -> Result<(), String> {
+    pub(crate) fn call(&mut self, call: &HookCall) -> Result<(), String> {
         let (id, mut database, name) = (id_of(&call.probe), self.database(&call.probe), &call.member.address.name);
-        let protocol = call.member.policy.profile();
+        let profile = call.member.policy.profile();
         let mut outcome = Ok(());
         let has_copy = |other: &String| database.data.is_held_by(&self.claims(&id, other));
-        let others = Vec::from_iter(call.probe.members.iter().map(|peer| &peer.address.name).filter(|it| *it != name));
+        let others: Vec<_> =
+            call.probe.members.iter().map(|peer| &peer.address.name).filter(|it| *it != name).collect();
         let is_heir =
             |other: &&String| has_copy(other) && database.members.get(*other).is_some_and(|it| !it.is_drained);
         let can_store = others.iter().any(|other| !self.claims(&id, other).is_empty());
@@ -129,35 +128,38 @@ impl World {
             }
             (Hook::Join, None) => drop(database.members.insert(name.clone(), Member::default())),
             (Hook::Handover, Some(member)) => {
-                member.in_maintenance = protocol.has(Hook::Resume);
+                member.in_maintenance = profile.has(Hook::Resume);
                 let others = call.probe.members.iter().filter(|peer| peer.address.name != *name);
                 let others = others.filter(|peer| self.is_synced(&id, &database, &peer.address.name));
                 match others.min_by_key(|peer| (!peer.is_staying, peer.is_outdated)) {
                     _ if database.leader.as_ref() != Some(name) => {}
                     Some(successor) => database.leader = Some(successor.address.name.clone()),
-                    None if protocol.has(Hook::Resume) => database.leader = None,
+                    None if profile.has(Hook::Resume) => database.leader = None,
                     None => return Err("no other member can take over".into()),
                 }
             }
             (Hook::Resume, Some(member)) => member.in_maintenance = false,
-            (Hook::Drain, Some(member)) if protocol.has(Hook::Undrain) && !member.is_draining => {
+            (Hook::Drain, Some(member)) if profile.has(Hook::Undrain) && !member.is_draining => {
                 member.is_draining = true;
                 outcome = Err("data is on the move".into());
             }
             (Hook::Drain, Some(member)) => {
                 (member.is_draining, member.is_drained) = (false, true);
-                if protocol.drain_is_final || protocol.has(Hook::Join) {
+                if profile.drain_is_final || profile.has(Hook::Join) {
                     database.members.remove(name);
                 }
                 database.leader.take_if(|leader| leader == name);
                 if database.sets.get(&call.member.policy.name).is_some_and(|traits| traits.old_data_wins) {
                     database.drained_claims.insert(name.clone(), self.claims(&id, name));
                 }
-                let pod = self.get(&ObjectRef::of(POD, &id.namespace, name)).filter(|_| protocol.drain_is_final);
-                database.banned.extend(pod.into_iter().flat_map(|pod| self.traces(pod)));
+                if profile.drain_is_final
+                    && let Some(pod) = self.get(&ObjectRef::of(POD, &id.namespace, name))
+                {
+                    database.banned.extend(self.traces(pod));
+                }
             }
             (Hook::Undrain, Some(member)) => (member.is_draining, member.is_drained) = (false, false),
-            (Hook::Undrain, None) if protocol.drain_is_final => return Err("it has left for good".into()),
+            (Hook::Undrain, None) if profile.drain_is_final => return Err("it has left for good".into()),
             (Hook::Forget, _) => drop(database.members.remove(name)),
             _ => {}
         }
@@ -267,11 +269,11 @@ impl World {
         let id = id_of(probe);
         let mut database = self.get(&id).map_or_else(|| self.founded(&id, probe), read);
         for peer in &probe.members {
-            let protocol = peer.policy.profile();
-            let (all_hand_over, drain_is_final) = (protocol.all_hand_over, protocol.drain_is_final);
+            let profile = peer.policy.profile();
+            let (all_hand_over, drain_is_final) = (profile.all_hand_over, profile.drain_is_final);
             let is_declared = matches!(peer.policy.adapter, Some(AdapterName::Custom | AdapterName::External));
             let old_data_wins = is_declared && peer.policy.claims.when_scaled != Some(WhenScaled::Retain);
-            let traits = Traits { hooks: protocol.hooks, all_hand_over, drain_is_final, old_data_wins };
+            let traits = Traits { hooks: profile.hooks, all_hand_over, drain_is_final, old_data_wins };
             database.sets.insert(peer.policy.name.clone(), traits);
         }
         database

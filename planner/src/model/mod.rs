@@ -11,11 +11,14 @@ mod collector;
 mod controller;
 mod data;
 mod database;
-mod faults;
+pub(crate) mod faults;
+pub(crate) mod journal;
 mod kubelet;
+mod pump;
 mod rehearsal;
 mod storage;
-mod trial;
+mod timeline;
+pub(crate) mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -23,28 +26,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 pub use self::checker::Violation;
-#[doc(hidden)]
-pub use self::faults::Fault;
-pub use self::rehearsal::{Rehearsal, rehearse};
-#[doc(hidden)]
-pub use self::trial::{Outcome, Trial};
+use self::journal::Change;
+pub use self::rehearsal::{Rehearsal, rehearse, rehearse_with_progress};
 use crate::k8s::json::Json;
 use crate::k8s::kinds::is_cluster_scoped;
 use crate::k8s::object::{CLAIM, CRD, Kind, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS, group_of};
 use crate::k8s::request::Query;
 use crate::k8s::store::Kinds;
 use crate::state::observed::Observed;
-
-/// One change to one object.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-#[doc(hidden)]
-pub struct Change {
-    /// `None` for a new object.
-    pub before: Option<Object>,
-    /// `None` for one that is gone.
-    pub after: Option<Object>,
-}
 
 /// A cluster in memory.
 ///
@@ -55,7 +44,7 @@ pub struct World {
     /// The objects, and the time.
     state: Observed,
     version: u64,
-    /// What has happened since [`World::take_changes`].
+    /// What has happened since they were last taken.
     changes: Vec<Change>,
     /// Each set as its controller last saw it.
     controller_view: BTreeMap<ObjectRef, Object>,
@@ -136,8 +125,7 @@ impl World {
     }
 
     /// The kinds that an API version serves: the usual built-in ones, and those of the CRDs that are there.
-    #[doc(hidden)]
-    pub fn kinds(&self, api_version: &str) -> Kinds {
+    pub(crate) fn kinds(&self, api_version: &str) -> Kinds {
         let built_in = match api_version {
             "v1" => {
                 "ConfigMap Endpoints Namespace PersistentVolume PersistentVolumeClaim Pod Secret Service ServiceAccount"
@@ -188,13 +176,14 @@ impl World {
     /// Moves the clock, and nothing else.
     pub fn pass_time(&mut self, seconds: u32) {
         self.state.now += i64::from(seconds);
-        self.newly_owned.retain(|_| seconds == 0);
+        if seconds > 0 {
+            self.newly_owned.clear();
+        }
     }
 
     /// Lets one controller make one write. `choice` picks among those that have one to make. False if none has.
-    #[doc(hidden)]
-    pub fn step(&mut self, choice: u64) -> bool {
-        let actors = Vec::from_iter(self.state.objects.iter().chain(self.departed_sets()).cloned());
+    pub(crate) fn step(&mut self, choice: u64) -> bool {
+        let actors: Vec<_> = self.state.objects.iter().chain(self.departed_sets()).cloned().collect();
         let start = (choice % actors.len().max(1) as u64) as usize;
         let coin = choice >> 32 & 1 == 1;
         actors[start..].iter().chain(&actors[..start]).any(|object| {
@@ -216,8 +205,7 @@ impl World {
     }
 
     /// The changes since the last call, in order.
-    #[doc(hidden)]
-    pub fn take_changes(&mut self) -> Vec<Change> {
+    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.changes)
     }
 
@@ -248,7 +236,11 @@ impl World {
     fn remove(&mut self, id: &ObjectRef) {
         self.version += 1;
         let before = self.state.objects.remove(id);
-        self.removed.extend(before.iter().filter(|_| !id.is(POD)).map(|object| object.uid().to_owned()));
+        if let Some(object) = &before
+            && !id.is(POD)
+        {
+            self.removed.insert(object.uid().to_owned());
+        }
         self.changes.push(Change { before, after: None });
     }
 

@@ -1,11 +1,13 @@
 //! Plays a real change on the model, with a fault at every point.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::World;
 use super::checker::Violation;
 use super::faults::Fault;
+use super::pump::Run;
+use super::timeline::{Availability, Timeline, availabilities, lowest};
 use super::trial::{Outcome, Trial};
 use crate::engine::decide::plan;
 use crate::input::desired::Desired;
@@ -20,7 +22,6 @@ use crate::state::observed::Observed;
 const MOST_WRITES: usize = 60_000;
 /// Up to this many pods, each is failed at each point. Past that they take turns.
 const MOST_VICTIMS: usize = 6;
-const WIDEST_TIMELINE: usize = 80;
 
 /// What [`rehearse`] found. It prints as a report.
 #[derive(Clone, Debug)]
@@ -30,8 +31,8 @@ pub struct Rehearsal {
     /// Faults were tried before every write of which this divides the number.
     stride: usize,
     tries_offline_growth: bool,
-    /// For each pod, whether it is ready in each frame of the history without faults. `None` while it is no member.
-    timeline: Vec<(String, Vec<Option<bool>>)>,
+    /// Of the history without faults.
+    timeline: Timeline,
     groups: Vec<Group>,
     /// The broken promise with the shortest history.
     finding: Option<(Violation, Vec<String>)>,
@@ -42,21 +43,28 @@ pub struct Rehearsal {
 struct Group {
     name: &'static str,
     histories: usize,
-    /// Ready members and all members, where the most were down.
-    lowest: (usize, usize),
+    lowest: Availability,
 }
 
 /// Plays the change from `observed` to `desired` on the model: once undisturbed, then with a crash, a lost reply and a
 /// pod's failure before each write.
 pub fn rehearse(desired: &Desired, observed: &Observed) -> Rehearsal {
+    rehearse_with_progress(desired, observed, |_, _| {})
+}
+
+/// As [`rehearse`]. It tells `progress` how many of the writes have had their faults tried, and how many there are.
+pub fn rehearse_with_progress(
+    desired: &Desired,
+    observed: &Observed,
+    mut progress: impl FnMut(usize, usize),
+) -> Rehearsal {
     let plan = plan(desired, observed);
-    let tries_offline_growth = plan.steps.iter().any(|step| step.action == Action::ResizeClaim);
     let mut rehearsal = Rehearsal {
+        tries_offline_growth: plan.steps.iter().any(|step| step.action == Action::ResizeClaim),
         plan,
         writes: 0,
         stride: 1,
-        tries_offline_growth,
-        timeline: Vec::new(),
+        timeline: Timeline::default(),
         groups: Vec::new(),
         finding: None,
     };
@@ -65,41 +73,51 @@ pub fn rehearse(desired: &Desired, observed: &Observed) -> Rehearsal {
     }
     let online = World::of(observed);
     let mut worlds = vec![online.clone()];
-    if tries_offline_growth {
+    if rehearsal.tries_offline_growth {
         let offline_classes = online.all(CLAIM).iter().filter_map(|claim| Volume::parse(claim.json()).class).collect();
         worlds.push(World { offline_classes, ..online });
     }
-    for (index, world) in worlds.iter().enumerate() {
-        let undisturbed = rehearsal.play("with no fault", world, desired, &[]);
-        let writes = undisturbed.checker().writes();
-        if index == 0 {
-            (rehearsal.writes, rehearsal.timeline) = (writes, timeline(&undisturbed));
-        }
+    let baselines: Vec<_> = worlds.into_iter().map(|world| Baseline::play(world, desired)).collect();
+    rehearsal.writes = baselines[0].writes();
+    rehearsal.timeline = Timeline::of(baselines[0].trial.checker.frames());
+    let (mut done, total) = (0, baselines.iter().map(Baseline::writes).sum());
+    for baseline in &baselines {
+        rehearsal.judge("with no fault", &baseline.trial, Some(&baseline.outcome), None);
         if rehearsal.finding.is_some() {
             break;
         }
-        let pods = undisturbed.world().all(POD).len().max(world.all(POD).len());
-        let victims = if pods <= MOST_VICTIMS { pods } else { 1 };
-        rehearsal.stride = (writes * writes * (2 + 2 * victims)).div_ceil(MOST_WRITES).max(rehearsal.stride);
-        for point in (0..writes).step_by(rehearsal.stride) {
-            rehearsal.play("with a crash", world, desired, &[(point, Fault::Crash)]);
-            rehearsal.play("with a lost reply", world, desired, &[(point, Fault::LostReply)]);
-            for victim in (point..point + victims).map(|number| (number % pods.min(256)) as u8) {
-                rehearsal.play("with a pod that fails", world, desired, &[(point, Fault::PodFails(victim))]);
-                rehearsal.play("with a pod that is deleted", world, desired, &[(point, Fault::PodDeleted(victim))]);
-            }
-        }
+        rehearsal.try_faults(baseline, desired, |writes| progress(done + writes, total));
+        done += baseline.writes();
     }
     rehearsal
 }
 
-fn timeline(trial: &Trial) -> Vec<(String, Vec<Option<bool>>)> {
-    let frames = trial.checker().frames();
-    let mut pods = Vec::from_iter(BTreeSet::from_iter(frames.iter().flat_map(|frame| frame.keys())));
-    pods.sort_by_key(|(namespace, name)| {
-        (namespace, name.rsplit_once('-').map(|(set, ordinal)| (set, ordinal.len(), ordinal)))
-    });
-    pods.into_iter().map(|pod| (pod.1.clone(), frames.iter().map(|frame| frame.get(pod).copied()).collect())).collect()
+/// The history without faults.
+struct Baseline {
+    start: World,
+    trial: Trial,
+    outcome: Outcome,
+    /// For what was left to do at each moment that the application was whole, the lowest availability from then on.
+    lowest_after: BTreeMap<String, Availability>,
+}
+
+impl Baseline {
+    fn play(start: World, desired: &Desired) -> Self {
+        let mut trial = Trial::without_stale_reads(start.clone());
+        let mut run = Run::start(&mut trial, desired, &[]);
+        let mut moments = Vec::new();
+        let outcome = run.finish_unless(&mut trial, |rest, trial| {
+            moments.push((rest, trial.checker.frames().len()));
+            false
+        });
+        let frames = availabilities(trial.checker.frames());
+        let lowest_after = moments.into_iter().map(|(rest, frame)| (rest, lowest(&frames[frame - 1..]))).collect();
+        Self { start, trial, outcome: outcome.unwrap_or(Outcome::Abandoned), lowest_after }
+    }
+
+    fn writes(&self) -> usize {
+        self.trial.checker.writes()
+    }
 }
 
 impl Rehearsal {
@@ -113,12 +131,61 @@ impl Rehearsal {
         self.finding.as_ref().map(|(violation, _)| violation)
     }
 
-    fn play(&mut self, name: &'static str, world: &World, desired: &Desired, faults: &[(usize, Fault)]) -> Trial {
-        let mut trial = Trial::new(world.clone(), 0);
-        let stall = match trial.apply(desired, faults) {
-            Outcome::Stalled(waits) => Some(Vec::from_iter(waits.into_iter().map(|(_, text)| text)).join("; ")),
-            Outcome::Refused => Some("the change is refused halfway".into()),
-            _ => None,
+    /// Plays the baseline again, and branches off from it before each write.
+    fn try_faults(&mut self, baseline: &Baseline, desired: &Desired, mut progress: impl FnMut(usize)) {
+        let pods = baseline.trial.world().all(POD).len().max(baseline.start.all(POD).len());
+        let victims = if pods <= MOST_VICTIMS { pods } else { 1 };
+        let histories = baseline.writes() * (2 + 2 * victims);
+        self.stride = (histories * baseline.writes()).div_ceil(MOST_WRITES).max(self.stride);
+        let mut trial = Trial::without_stale_reads(baseline.start.clone());
+        let mut run = Run::start(&mut trial, desired, &[]);
+        let mut has_ended = false;
+        while !has_ended {
+            let before = (trial.clone(), run.clone());
+            has_ended = run.play_pass(&mut trial).is_some();
+            for point in before.0.checker.writes()..trial.checker.writes() {
+                if !point.is_multiple_of(self.stride) {
+                    continue;
+                }
+                self.branch("with a crash", before.clone(), (point, Fault::Crash), baseline);
+                self.branch("with a lost reply", before.clone(), (point, Fault::LostReply), baseline);
+                for victim in (point..point + victims).map(|number| (number % pods.min(256)) as u8) {
+                    self.branch("with a pod that fails", before.clone(), (point, Fault::PodFails(victim)), baseline);
+                    self.branch(
+                        "with a pod that is deleted",
+                        before.clone(),
+                        (point, Fault::PodDeleted(victim)),
+                        baseline,
+                    );
+                }
+            }
+            progress(trial.checker.writes());
+        }
+    }
+
+    /// Plays one history with a fault. It ends early where it meets the baseline again: the application is whole, and
+    /// just the same steps are left.
+    fn branch(
+        &mut self,
+        name: &'static str,
+        (mut trial, mut run): (Trial, Run<'_>),
+        fault: (usize, Fault),
+        baseline: &Baseline,
+    ) {
+        run.faults.push(fault);
+        let mut lowest_in_the_rest = None;
+        let outcome = run.finish_unless(&mut trial, |rest, _| {
+            lowest_in_the_rest = baseline.lowest_after.get(&rest).copied();
+            lowest_in_the_rest.is_some()
+        });
+        self.judge(name, &trial, outcome.as_ref(), lowest_in_the_rest);
+    }
+
+    fn judge(&mut self, name: &'static str, trial: &Trial, outcome: Option<&Outcome>, rest: Option<Availability>) {
+        let stall = match outcome {
+            Some(Outcome::Stalled(waits)) => Some(waits.iter().map(|(_, text)| &**text).collect::<Vec<_>>().join("; ")),
+            Some(Outcome::Refused) => Some("the change is refused halfway".into()),
+            Some(Outcome::Converged | Outcome::Abandoned) | None => None,
         };
         let position = trial.history().len();
         let stall =
@@ -129,50 +196,15 @@ impl Rehearsal {
             let history = trial.history()[..violation.position].to_vec();
             self.finding = Some((violation, history));
         }
-        // A member counts from when it is first ready, or adding members would read as an outage.
-        let frames = trial.checker().frames();
-        let mut counted = BTreeSet::from_iter(frames.first().into_iter().flat_map(|frame| frame.keys()));
-        let availability = frames.iter().map(|frame| {
-            counted.extend(frame.iter().filter(|(_, ready)| **ready).map(|(pod, _)| pod));
-            (frame.values().filter(|ready| **ready).count(), frame.keys().filter(|pod| counted.contains(pod)).count())
-        });
-        let severity = |(ready, members): &(usize, usize)| (members - ready, *members > 0, usize::MAX - ready);
-        let lowest = availability.max_by_key(severity).unwrap_or_default();
+        let mut all = availabilities(trial.checker.frames());
+        all.extend(rest);
         match self.groups.iter_mut().find(|group| group.name == name) {
             Some(group) => {
-                (group.histories, group.lowest) =
-                    (group.histories + 1, std::cmp::max_by_key(group.lowest, lowest, severity))
+                group.histories += 1;
+                group.lowest = lowest(&[group.lowest, lowest(&all)]);
             }
-            None => self.groups.push(Group { name, histories: 1, lowest }),
+            None => self.groups.push(Group { name, histories: 1, lowest: lowest(&all) }),
         }
-        trial
-    }
-
-    fn timeline_lines(&self) -> Vec<String> {
-        let width = self.timeline.iter().map(|(pod, _)| pod.len()).max().unwrap_or(0).min(253);
-        let line = |(pod, states): &(String, Vec<Option<bool>>)| {
-            // Where frames share a column, being down shows.
-            let mark = |frames: &[Option<bool>]| match frames.iter().flatten().min() {
-                Some(true) => "#",
-                Some(false) => ".",
-                None => " ",
-            };
-            let columns = states.chunks(states.len().div_ceil(WIDEST_TIMELINE));
-            let bar: String =
-                columns.map(|frames| mark(frames).repeat((WIDEST_TIMELINE / states.len()).clamp(1, 3))).collect();
-            let restarts = states.windows(2).filter(|pair| *pair == [Some(true), Some(false)]).count();
-            let fate = match (states.first(), states.last(), restarts) {
-                (_, Some(None), _) => "leaves".into(),
-                (_, Some(Some(false)), _) => "ends not ready".into(),
-                (Some(None), ..) => "joins".into(),
-                (Some(Some(false)), _, 0) => "recovers".into(),
-                (_, _, 0) => "stays up".into(),
-                (_, _, 1) => "restarts once".into(),
-                (_, _, count) => format!("restarts {count} times"),
-            };
-            format!("  {pod:width$}  |{bar}|  {fate}")
-        };
-        self.timeline.iter().map(line).collect()
     }
 }
 
@@ -189,14 +221,14 @@ impl fmt::Display for Rehearsal {
         lines
             .push("ready, unless its image's name has \"broken\" or \"missing\" in it, and every hook to work.".into());
         lines.extend([String::new(), "With no fault (# ready, . down):".into()]);
-        lines.extend(self.timeline_lines());
+        lines.extend(self.timeline.lines());
         let points = match self.stride {
             1 => format!("each of its {} writes", self.writes),
             stride => format!("one in {stride} of its {} writes", self.writes),
         };
         let growth = if self.tries_offline_growth { ", and volumes that grow both online and offline" } else { "" };
         lines.extend([String::new(), format!("Lowest availability, with a fault before {points}{growth}:")]);
-        for Group { name, histories, lowest: (ready, members) } in &self.groups {
+        for Group { name, histories, lowest: Availability { ready, members } } in &self.groups {
             let noun = if *histories == 1 { "history" } else { "histories" };
             lines.push(format!("  {ready} of {members} ready {name} ({histories} {noun})"));
         }

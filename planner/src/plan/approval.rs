@@ -190,14 +190,12 @@ fn side_effects(steps: &[Step]) -> impl Iterator<Item = String> {
 
 impl Plan {
     /// A short digest of the manifests and of the steps.
-    #[doc(hidden)]
-    pub fn approval_code(&self) -> String {
+    pub(crate) fn approval_code(&self) -> String {
         short_digest(&(&self.digest, Approval::exactly(self)))
     }
 
     /// Whether any step disrupts, destroys or can't be undone, or may come to.
-    #[doc(hidden)]
-    pub fn needs_approval(&self) -> bool {
+    pub(crate) fn needs_approval(&self) -> bool {
         !Approval::of(self).0.is_empty()
     }
 }

@@ -99,10 +99,7 @@ impl Warn<'_> {
                     Hook::Forget => "has left, and its cluster has not been told to forget it",
                     _ => "has yet to share out its data",
                 };
-                let way_out = match is_missing {
-                    true => format!("the policy has no such hook: see to it by hand, and waive {} once", hook.rule()),
-                    false => format!("it runs in the next apply that does not waive {}", hook.rule()),
-                };
+                let way_out = if is_missing { format!("the policy has no such hook: see to it by hand, and waive {} once", hook.rule()) } else { format!("it runs in the next apply that does not waive {}", hook.rule()) };
                 ("hook-owed", format!("{state}, as the hook {hook} has not run; {way_out}"))
             }
             Self::HooksForgotten => (

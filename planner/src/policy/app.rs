@@ -48,14 +48,12 @@ impl App {
     }
 
     /// The Lease that keeps two executors off the application.
-    #[doc(hidden)]
-    pub fn lease(&self) -> ObjectRef {
+    pub(crate) fn lease(&self) -> ObjectRef {
         ObjectRef::new("coordination.k8s.io/v1", "Lease", &self.namespace, format!("stsplan.{}", self.name))
     }
 
     /// The ConfigMap that holds its record.
-    #[doc(hidden)]
-    pub fn record(&self) -> ObjectRef {
+    pub(crate) fn record(&self) -> ObjectRef {
         ObjectRef::of(CONFIG_MAP, &self.namespace, format!("stsplan.{}", self.name))
     }
 

@@ -19,7 +19,7 @@ use crate::k8s::object::{JOB, Object, ObjectRef, SECRET, SET};
 type Checked = Result<(), Flaw>;
 
 fn require(holds: bool, field: &str, cause: impl Into<String>) -> Checked {
-    holds.then_some(()).ok_or_else(|| Flaw::new(&Vec::from_iter(field.split_terminator('.')), cause))
+    holds.then_some(()).ok_or_else(|| Flaw::new(&field.split_terminator('.').collect::<Vec<_>>(), cause))
 }
 
 /// Checks each item of a list, with those before it.
@@ -63,7 +63,8 @@ impl Policy {
         }
         require(set.adapter.is_some() || set.cluster.is_none(), "cluster", "needs an adapter")?;
         require(set.adapter.is_some() || set.connection == Connection::default(), "connection", "needs an adapter")?;
-        let peers = Vec::from_iter(self.sets.iter().filter(|it| it.adapter.is_some() && it.cluster() == set.cluster()));
+        let peers: Vec<_> =
+            self.sets.iter().filter(|it| it.adapter.is_some() && it.cluster() == set.cluster()).collect();
         let is_alike = peers.iter().all(|peer| peer.adapter == set.adapter || set.adapter.is_none());
         require(is_alike, "adapter", format!("differs within the cluster {:?}", set.cluster()))?;
         let has_pd = peers.iter().any(|peer| peer.role == Some(Role::Pd));
@@ -85,7 +86,7 @@ impl Policy {
     /// Whether all that it names is there.
     pub(crate) fn check_against(&self, objects: &BTreeMap<ObjectRef, Object>) -> Checked {
         let find = |kind: &str, name: &str| {
-            let found = Vec::from_iter(objects.values().filter(|it| it.id().kind == kind && it.id().name == name));
+            let found: Vec<_> = objects.values().filter(|it| it.id().kind == kind && it.id().name == name).collect();
             let hint =
                 if kind == SET.1 { "; a set that is dropped keeps its last policy until it is gone" } else { "" };
             require(!found.is_empty(), "", format!("the manifests have no {kind}/{name}{hint}"))?;
@@ -101,8 +102,9 @@ impl Policy {
             require(is_built_in(&id.api_version), "", cause).map(|()| object)
         };
         let all_sets = |field: &str, names: &[String]| each(field, names, |name, _| built_in(SET.1, name).map(drop));
-        let quorums =
-            each("quorums", &self.quorums, |quorum, _| all_sets("sets", &Vec::from_iter(quorum.sets.iter().cloned())));
+        let quorums = each("quorums", &self.quorums, |quorum, _| {
+            all_sets("sets", &quorum.sets.iter().cloned().collect::<Vec<_>>())
+        });
         let sets = each("sets", &self.sets, |set, _| {
             built_in(SET.1, &set.name).map_err(|flaw| flaw.under("name"))?;
             let workload = set.sentinel.as_ref().and_then(|sentinel| sentinel.workload.as_ref());

@@ -41,6 +41,11 @@ const TYPES: [&str; 12] =
     ["bool", "bytes", "double", "google", "int", "list", "map", "null_type", "optional", "string", "type", "uint"];
 
 impl Condition {
+    /// It is checked when its policy is added to the manifests.
+    pub fn new(expression: impl Into<String>) -> Self {
+        Self { source: expression.into(), program: Arc::default() }
+    }
+
     /// Whether it holds for a reply. The error says why that can't be told, and may quote the reply.
     pub fn holds(&self, status: i64, text: &str, member: &Address) -> Result<bool, String> {
         let program = self.program()?;
@@ -106,7 +111,7 @@ fn check_names(expression: &mut IdedExpr, bound: &[String]) -> Result<(), String
         Expr::Comprehension(fold) => {
             check_names(&mut fold.iter_range, bound)?;
             let own = [&fold.iter_var, &fold.accu_var].into_iter().chain(&fold.iter_var2);
-            let bound = Vec::from_iter(bound.iter().chain(own).cloned());
+            let bound: Vec<_> = bound.iter().chain(own).cloned().collect();
             check_names(&mut fold.loop_step, &bound)
         }
         other => cost::children(other).into_iter().try_for_each(|child| check_names(child, bound)),
@@ -142,7 +147,7 @@ fn to_cel(value: Value) -> cel::Value {
             .or(number.as_u64().map(cel::Value::UInt))
             .unwrap_or(cel::Value::Float(number.as_f64().unwrap_or_default())),
         Value::String(text) => text.into(),
-        Value::Array(items) => Vec::from_iter(items.into_iter().map(to_cel)).into(),
+        Value::Array(items) => items.into_iter().map(to_cel).collect::<Vec<_>>().into(),
         Value::Object(map) => {
             map.into_iter().map(|(key, value)| (key, to_cel(value))).collect::<HashMap<_, _>>().into()
         }

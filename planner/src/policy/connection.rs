@@ -15,7 +15,7 @@ pub struct Connection {
     /// The default is the application's usual one.
     pub port: Option<Port>,
     /// How long one request may take. The default is 10.
-    timeout_seconds: Option<NonZeroU32>,
+    pub timeout_seconds: Option<NonZeroU32>,
     /// Speak TLS.
     pub tls: Option<Tls>,
     /// Log in.
@@ -71,6 +71,13 @@ pub struct Credentials {
     pub username_key: Option<String>,
     /// The user name itself.
     pub username: Option<String>,
+}
+
+impl Credentials {
+    /// With the password under the key `password`.
+    pub fn new(secret: impl Into<String>) -> Self {
+        Self { secret: secret.into(), password_key: usual_password_key(), username_key: None, username: None }
+    }
 }
 
 fn usual_password_key() -> String {

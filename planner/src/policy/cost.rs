@@ -51,7 +51,7 @@ fn instrument_parts(expression: &mut IdedExpr) {
             index.args.iter_mut().skip(1).for_each(instrument);
         }
         Expr::Call(matches) if matches.func_name == "matches" => {
-            let mut arguments = Vec::from_iter(matches.target.take().map(|text| *text));
+            let mut arguments: Vec<_> = matches.target.take().map(|text| *text).into_iter().collect();
             arguments.append(&mut matches.args);
             arguments.iter_mut().for_each(instrument);
             *expression = call(MATCHES, arguments);

@@ -28,17 +28,17 @@ pub struct Custom {
     /// Check: this member holds nothing that the cluster needs.
     pub drained: Option<Call>,
     /// Hook, before a member goes down. It needs `leader` or `handedOver`.
-    handover: Option<Call>,
+    pub handover: Option<Call>,
     /// Hook, once a member that handed over is back.
-    resume: Option<Call>,
+    pub resume: Option<Call>,
     /// Hook, for a member that is not part of the cluster. It needs `joined`.
-    join: Option<Call>,
+    pub join: Option<Call>,
     /// Hook, before a member leaves. It needs `drained`.
-    drain: Option<Call>,
+    pub drain: Option<Call>,
     /// Hook, when a member that was being drained is to stay.
-    undrain: Option<Call>,
+    pub undrain: Option<Call>,
     /// Hook, once a member has left. Another member gets it.
-    forget: Option<Call>,
+    pub forget: Option<Call>,
 }
 
 /// One request to a pod. `{name}`, `{ordinal}`, `{host}` and `{ip}` stand for the member that it is about, and
@@ -98,6 +98,20 @@ pub enum Recipient {
     Successor,
     /// The one for which `leader` holds.
     Leader,
+}
+
+impl Http {
+    /// With every other field at its default.
+    pub fn new(path: impl Into<String>) -> Self {
+        Self { path: path.into(), method: None, port: None, headers: BTreeMap::new(), body: None }
+    }
+}
+
+impl Exec {
+    /// In the default container.
+    pub fn new(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { command: command.into_iter().map(Into::into).collect(), container: None }
+    }
 }
 
 impl Custom {

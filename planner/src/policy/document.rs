@@ -84,7 +84,7 @@ impl StatefulApp {
         value.retain_fields(&|field| !field.is_null());
         let spec = value["spec"].clone();
         let settings = CONTROLLER_FIELDS.into_iter().filter_map(|field| Some((field, value.remove(&["spec", field])?)));
-        read::<ControllerSettings>(&Value::from_iter(settings), false).map_err(|flaw| flaw.under("spec"))?;
+        read::<ControllerSettings>(&settings.collect::<Value>(), false).map_err(|flaw| flaw.under("spec"))?;
         let Document { spec: policy } = read(&value, false)?;
         policy.check()?;
         let (name, namespace) = (metadata["name"].text(), metadata["namespace"].as_str().filter(|it| !it.is_empty()));

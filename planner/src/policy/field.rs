@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 /// Such as `spec.template.spec.containers[db].image`. Brackets hold a list item's name or index, or a key that has dots.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub(crate) struct Field(String);
+pub struct Field(String);
 
 const DEEPEST: usize = 32;
 
@@ -39,7 +39,7 @@ fn keys(mut rest: &str) -> Option<Vec<&str>> {
 }
 
 impl Field {
-    pub fn keys(&self) -> Vec<&str> {
+    pub(crate) fn keys(&self) -> Vec<&str> {
         keys(&self.0).unwrap_or_default()
     }
 }

@@ -56,8 +56,7 @@ impl Hook {
     }
 
     /// The rule to waive in order to do without it.
-    #[doc(hidden)]
-    pub fn rule(self) -> Waiver {
+    pub(crate) fn rule(self) -> Waiver {
         match self {
             Self::Form | Self::Join | Self::Rebalance => Waiver::Join,
             Self::Handover | Self::Resume => Waiver::Handover,

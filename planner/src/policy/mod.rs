@@ -1,6 +1,22 @@
 //! The `StatefulApp` document, which names an application and holds its policy.
 //!
-//! The public items are those that an adapter reads. These comments are also the descriptions in the JSON Schema.
+//! These types mirror the document's fields, and their comments are also the descriptions in the JSON Schema. A program
+//! can fill them in, and needs no YAML:
+//!
+//! ```
+//! use stsplan_planner::Manifests;
+//! use stsplan_planner::policy::{AdapterName, Policy, Quorum, SetPolicy};
+//!
+//! let mut db = SetPolicy::new("db");
+//! db.adapter = Some(AdapterName::Etcd);
+//! let mut policy = Policy::default();
+//! policy.sets.push(db);
+//! policy.quorums.push(Quorum::new("voters", ["db"]));
+//!
+//! let mut manifests = Manifests::default();
+//! manifests.add_policy("db", &policy)?;
+//! # Ok::<(), stsplan_planner::InputError>(())
+//! ```
 
 pub(crate) mod app;
 mod checks;
@@ -27,16 +43,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-#[doc(hidden)]
 pub use self::condition::Condition;
 pub use self::connection::{Connection, Credentials, Port, Tls};
-#[doc(hidden)]
 pub use self::custom::{Call, Custom, Exec, Http, Recipient};
 pub use self::document::schema;
-use self::objects::ObjectPolicy;
-pub use self::sets::SetPolicy;
-#[doc(hidden)]
-pub use self::sets::{AdapterName, Role, Sentinel};
+pub use self::field::Field;
+pub use self::objects::{Fill, Name, ObjectPolicy};
+pub use self::sets::{AdapterName, Claims, Role, Sentinel, SetPolicy, WhenDeleted, WhenReused, WhenScaled};
 pub use self::waiver::Waiver;
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectRef;
@@ -46,7 +59,8 @@ use crate::planted::Bug;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
-pub(crate) struct Policy {
+#[non_exhaustive]
+pub struct Policy {
     /// Plan, but change nothing.
     pub paused: bool,
     /// How many members may be down at once, across all StatefulSets.
@@ -63,20 +77,24 @@ pub(crate) struct Policy {
     pub objects: Vec<ObjectPolicy>,
 }
 
+/// How many members may be down at once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
-pub(crate) struct Budget {
+#[non_exhaustive]
+pub struct Budget {
     /// The default is 1.
     pub max_unavailable: Option<NonZeroU32>,
     /// The label of a pod or its node that names its zone. Only members of one zone are down at once.
     pub zone_label: Option<String>,
 }
 
+/// Members that vote.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
-pub(crate) struct Quorum {
+#[non_exhaustive]
+pub struct Quorum {
     /// Keeps it the same quorum when its sets change.
     pub name: String,
     /// The StatefulSets whose members vote.
@@ -86,21 +104,28 @@ pub(crate) struct Quorum {
     pub min_size: u32,
 }
 
+impl Quorum {
+    /// With a minimum size of 3.
+    pub fn new(name: impl Into<String>, sets: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { name: name.into(), sets: sets.into_iter().map(Into::into).collect(), min_size: usual_quorum_size() }
+    }
+}
+
 fn usual_quorum_size() -> u32 {
     3
 }
 
 impl Policy {
-    pub fn set(&self, name: &str) -> Option<&SetPolicy> {
+    pub(crate) fn set(&self, name: &str) -> Option<&SetPolicy> {
         self.sets.iter().find(|set| set.name == name)
     }
 
-    pub fn object(&self, id: &ObjectRef) -> Option<&ObjectPolicy> {
+    pub(crate) fn object(&self, id: &ObjectRef) -> Option<&ObjectPolicy> {
         self.objects.iter().find(|object| object.name.is(id))
     }
 
     /// Without the fields that are left at their defaults.
-    pub fn to_json(&self) -> Value {
+    pub(crate) fn to_json(&self) -> Value {
         let mut json = json!(self);
         json.retain_fields(&|field| {
             !(field.is_null() || *field == false || *field == json!([]) || *field == json!({}))
@@ -108,16 +133,16 @@ impl Policy {
         json
     }
 
-    pub fn waives(&self, rule: Waiver) -> bool {
+    pub(crate) fn waives(&self, rule: Waiver) -> bool {
         self.waive.contains(&rule) || Bug::Ignores(rule.name()).is_planted()
     }
 
-    pub fn max_unavailable(&self) -> u32 {
+    pub(crate) fn max_unavailable(&self) -> u32 {
         self.budget.max_unavailable.map_or(1, u32::from)
     }
 
     /// Those that are declared, and one for each cluster that is known to vote and has none.
-    pub fn all_quorums(&self) -> Vec<Quorum> {
+    pub(crate) fn all_quorums(&self) -> Vec<Quorum> {
         let mut quorums = self.quorums.clone();
         if Bug::ForgetsImpliedQuorum.is_planted() {
             return quorums;
@@ -125,11 +150,8 @@ impl Policy {
         let is_declared = |set: &SetPolicy| self.quorums.iter().any(|quorum| quorum.sets.contains(&set.name));
         for set in self.sets.iter().filter(|set| set.profile().votes && !is_declared(set)) {
             match quorums.iter_mut().find(|quorum| quorum.name == set.cluster()) {
-                Some(quorum) => drop(quorum.sets.insert(set.name.clone())),
-                None => {
-                    let (name, sets) = (set.cluster().into(), [set.name.clone()].into());
-                    quorums.push(Quorum { name, sets, min_size: usual_quorum_size() });
-                }
+                Some(quorum) => quorum.sets.extend([set.name.clone()]),
+                None => quorums.push(Quorum::new(set.cluster(), [&set.name])),
             }
         }
         quorums

@@ -6,9 +6,12 @@ use serde::{Deserialize, Serialize};
 use super::field::Field;
 use crate::k8s::object::ObjectRef;
 
+/// The policy of one object of any kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
-pub(crate) struct ObjectPolicy {
+#[non_exhaustive]
+pub struct ObjectPolicy {
+    /// The object, such as `Deployment/exporter`.
     pub name: Name,
     /// It is written only once these are ready.
     #[serde(default)]
@@ -24,9 +27,11 @@ pub(crate) struct ObjectPolicy {
     pub bootstrap: Vec<String>,
 }
 
+/// A value that lists the members of some sets.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
-pub(crate) struct Fill {
+#[non_exhaustive]
+pub struct Fill {
     /// The variable to set in each container.
     pub env: Option<String>,
     /// The field to set, in place of a variable.
@@ -44,6 +49,21 @@ pub(crate) struct Fill {
     pub once: bool,
 }
 
+impl ObjectPolicy {
+    /// With every field at its default.
+    pub fn new(name: Name) -> Self {
+        Self { name, after: Vec::new(), preserve: Vec::new(), fill: Vec::new(), bootstrap: Vec::new() }
+    }
+}
+
+impl Fill {
+    /// It still needs either `env` or `field`.
+    pub fn new(sets: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let sets = sets.into_iter().map(Into::into).collect();
+        Self { env: None, field: None, sets, format: usual_format(), separator: usual_separator(), once: false }
+    }
+}
+
 fn usual_format() -> String {
     "{name}".into()
 }
@@ -55,14 +75,14 @@ fn usual_separator() -> String {
 /// An object of the manifests, such as `Deployment/exporter`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub(crate) struct Name(String);
+pub struct Name(String);
 
 impl Name {
-    pub fn is(&self, id: &ObjectRef) -> bool {
+    pub(crate) fn is(&self, id: &ObjectRef) -> bool {
         self.0.split_once('/') == Some((&id.kind, &id.name))
     }
 
-    pub fn parts(&self) -> (&str, &str) {
+    pub(crate) fn parts(&self) -> (&str, &str) {
         self.0.split_once('/').unwrap_or_default()
     }
 }

@@ -10,7 +10,7 @@ use super::connection::Connection;
 use super::custom::Custom;
 use super::hook::Hook;
 use super::objects::Name;
-use super::profile::built_in_profile;
+use super::profile::{OldData, built_in_profile};
 
 /// The policy of one StatefulSet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -21,37 +21,33 @@ pub struct SetPolicy {
     /// The StatefulSet's name.
     pub name: String,
     /// The application that its pods run.
-    #[doc(hidden)]
     pub adapter: Option<AdapterName>,
     /// Sets that give the same name here make up one cluster. By default each is its own, but for `tidb`.
-    pub(crate) cluster: Option<String>,
+    pub cluster: Option<String>,
     /// How the adapter reaches its pods.
     #[serde(default)]
     pub connection: Connection,
     /// For `tidb`: the component that it runs.
-    #[doc(hidden)]
     pub role: Option<Role>,
     /// For `redis-cluster`: how members are shared out when the cluster is formed or scaled. The default is 1.
-    pub(crate) replicas_per_master: Option<u32>,
+    pub replicas_per_master: Option<u32>,
     /// For `redis-sentinel`: its sentinels.
-    #[doc(hidden)]
     pub sentinel: Option<Sentinel>,
     /// For `custom`: its checks and hooks.
-    #[doc(hidden)]
     pub custom: Option<Custom>,
     /// For `external`: the hooks that the program's own adapter has.
-    pub(crate) hooks: Option<BTreeSet<Hook>>,
+    pub hooks: Option<BTreeSet<Hook>>,
     /// A budget for this set alone, within the application's.
-    pub(crate) max_unavailable: Option<NonZeroU32>,
+    pub max_unavailable: Option<NonZeroU32>,
     /// Refuse to remove any member.
     #[serde(default)]
-    pub(crate) lock_scale_down: bool,
+    pub lock_scale_down: bool,
     /// Roll its pods when a ConfigMap or Secret that they use changes.
     #[serde(default)]
-    pub(crate) restart_on_config_change: bool,
+    pub restart_on_config_change: bool,
     /// What becomes of its claims.
     #[serde(default)]
-    pub(crate) claims: Claims,
+    pub claims: Claims,
 }
 
 /// An application that stsplan can talk to.
@@ -97,20 +93,22 @@ pub enum Role {
 #[non_exhaustive]
 pub struct Sentinel {
     /// The Deployment or StatefulSet that runs them. Without one, they are sidecars of the members.
-    pub(crate) workload: Option<Name>,
+    pub workload: Option<Name>,
     /// Their name for the master. It is needed only if they watch several.
     pub master_name: Option<String>,
     /// How to reach them.
     pub connection: Connection,
 }
 
+/// What becomes of a set's claims.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(deny_unknown_fields)]
-pub(crate) struct Claims {
+#[non_exhaustive]
+pub struct Claims {
     /// Takes the place of the storage class of this set's claim templates.
     pub storage_class: Option<String>,
-    /// When a member leaves. The default is the manifest's, or `Retire` where the adapter knows the data to be dead.
+    /// When a member leaves. The default is the manifest's, or `Retire` where its old data must not come back.
     pub when_scaled: Option<WhenScaled>,
     /// When the set is dropped or destroyed. The default is the manifest's.
     pub when_deleted: Option<WhenDeleted>,
@@ -118,8 +116,10 @@ pub(crate) struct Claims {
     pub when_reused: WhenReused,
 }
 
+/// What becomes of a claim when its member leaves.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum WhenScaled {
+#[non_exhaustive]
+pub enum WhenScaled {
     /// Keep the claim for the next member of that name.
     Retain,
     /// Keep the claim, but let no member start on it.
@@ -128,16 +128,20 @@ pub(crate) enum WhenScaled {
     Delete,
 }
 
+/// What becomes of the claims when their set goes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum WhenDeleted {
+#[non_exhaustive]
+pub enum WhenDeleted {
     /// Keep the claims.
     Retain,
     /// The set owns its claims, and they go with it.
     Delete,
 }
 
+/// What happens when a new member would get a retired claim.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum WhenReused {
+#[non_exhaustive]
+pub enum WhenReused {
     /// Refuse the change.
     #[default]
     Refuse,
@@ -153,8 +157,12 @@ impl Sentinel {
 }
 
 impl SetPolicy {
+    /// With every field at its default.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
     /// For `redis-cluster`: how many replicas each master should have.
-    #[doc(hidden)]
     pub fn replicas_per_master(&self) -> u32 {
         self.replicas_per_master.unwrap_or(1)
     }
@@ -174,7 +182,10 @@ impl SetPolicy {
             Some(WhenScaled::Retain) => false,
             Some(WhenScaled::Retire) => true,
             // A controller that is stuck deletes no claim, so under `Delete` one may be left over.
-            Some(WhenScaled::Delete) | None => self.profile().drain_is_final,
+            Some(WhenScaled::Delete) | None => {
+                let profile = self.profile();
+                profile.drain_is_final || profile.old_data == OldData::MayWin
+            }
         }
     }
 }

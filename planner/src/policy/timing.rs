@@ -65,7 +65,7 @@ impl Timing {
         };
         let Some(names) = names(object) else { return Ok(Self::Ordinary(ordinary(Phase::Main))) };
         let is_named = |event: &Event| names.split(',').any(|name| name.trim().eq_ignore_ascii_case(event.name));
-        let events = Vec::from_iter(EVENTS.into_iter().filter(is_named));
+        let events: Vec<_> = EVENTS.into_iter().filter(is_named).collect();
         let policies = ["argocd.argoproj.io/hook-delete-policy", "helm.sh/hook-delete-policy"];
         let policy = policies.iter().find_map(|key| object.annotation(key)).unwrap_or_default();
         let delete_on_success = policy.contains("hook-succeeded") || policy.contains("HookSucceeded");

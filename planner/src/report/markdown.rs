@@ -18,7 +18,7 @@ impl Plan {
                 all.iter().map(move |notice| (label, format!("{}: {}", self.name_of(&notice.target), notice.text())))
             });
         let notes = refusals.chain(notices).map(|(label, text)| format!("- **{label}:** {}", escape(&text)));
-        blocks.push(Vec::from_iter(notes).join("\n"));
+        blocks.push(notes.collect::<Vec<_>>().join("\n"));
 
         let rows = self.rows();
         if !rows.is_empty() {
@@ -27,11 +27,11 @@ impl Plan {
             });
             blocks.push(format!(
                 "| Step | Action | Target | Reason |\n|---|---|---|---|\n{}",
-                Vec::from_iter(lines).join("\n")
+                lines.collect::<Vec<_>>().join("\n")
             ));
         }
         for row in rows.iter().filter(|row| !row.diff.is_empty()) {
-            let diff = Vec::from_iter(row.diff.split_terminator('\n').map(printable)).join("\n");
+            let diff = row.diff.split_terminator('\n').map(printable).collect::<Vec<_>>().join("\n");
             // A fence is closed only by one at least as long.
             let longest = diff.split(|c| c != '`').map(str::len).max().unwrap_or(0);
             let fence = "`".repeat(longest.max(2) + 1);

@@ -34,8 +34,7 @@ impl Plan {
     }
 
     /// The headline, without the application's name.
-    #[doc(hidden)]
-    pub fn summary(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         if !self.refusals.is_empty() {
             let reasons = count(self.refusals.len(), "reason", "reasons");
             return format!("refused for {reasons}, nothing new is written");
@@ -56,7 +55,7 @@ impl Plan {
         if workloads > 0 {
             parts.push(count(workloads, "workload replaces its own pods", "workloads replace their own pods"));
         }
-        match BTreeSet::from_iter(possible).len() {
+        match possible.collect::<BTreeSet<_>>().len() {
             0 => {}
             pods => parts.push(format!("{pods}{} may have to", if certain.is_empty() { "" } else { " more" })),
         }
@@ -64,7 +63,7 @@ impl Plan {
             0 => {}
             members => parts.push(count(members, "member leaves", "members leave")),
         }
-        let claims = Vec::from_iter(self.deleted_claims().into_iter().map(|claim| claim.name));
+        let claims: Vec<_> = self.deleted_claims().into_iter().map(|claim| claim.name).collect();
         let deleted = self.deleted_objects();
         parts.extend(deletions(&deleted));
         parts.push(match claims.len() {
@@ -78,7 +77,7 @@ impl Plan {
     /// Without claims, which the headline names anyway, and hooks that this plan makes and then clears away.
     fn deleted_objects(&self) -> BTreeSet<&ObjectRef> {
         let targets = |actions: &[Action]| {
-            BTreeSet::from_iter(self.steps.iter().filter(|it| actions.contains(&it.action)).map(|it| &it.target))
+            self.steps.iter().filter(|it| actions.contains(&it.action)).map(|it| &it.target).collect::<BTreeSet<_>>()
         };
         let mut deleted = targets(&[Action::Delete]);
         deleted.retain(|id| !id.is(CLAIM));
@@ -106,7 +105,7 @@ impl Plan {
 fn deletions(deleted: &BTreeSet<&ObjectRef>) -> Option<String> {
     const MOST_NAMES: usize = 6;
     let precious = [SET, SECRET].into_iter().flat_map(|kind| deleted.iter().filter(move |id| id.is(kind)));
-    let mut names = Vec::from_iter(precious.map(ToString::to_string));
+    let mut names: Vec<_> = precious.map(ToString::to_string).collect();
     let total = count(deleted.len(), "object is deleted", "objects are deleted");
     names.truncate(MOST_NAMES);
     match (names.len(), deleted.len() - names.len()) {
@@ -128,7 +127,8 @@ struct Row<'a> {
 impl<'a> Row<'a> {
     fn new(steps: &'a [Step], home: &str) -> Self {
         let (first, last) = (&steps[0], &steps[steps.len() - 1]);
-        let names = Vec::from_iter(steps.iter().map(|step| step.member.as_ref().unwrap_or(&step.target.name).clone()));
+        let names: Vec<_> =
+            steps.iter().map(|step| step.member.as_ref().unwrap_or(&step.target.name).clone()).collect();
         let is_kind_implied = first.member.is_some()
             || (matches!(first.action, Action::Bounce | Action::Hook) && first.target.is(POD))
             || (first.action == Action::ResizeClaim && first.target.is(CLAIM));
@@ -164,29 +164,29 @@ fn fold_names(names: &[String]) -> String {
     };
     let stem = |name: &'_ String| split(name).map(|(length, _)| name[..length].to_owned());
     let fold = |run: &[String]| {
-        let numbers = Vec::from_iter(run.iter().filter_map(split).map(|(_, number)| number));
+        let numbers: Vec<_> = run.iter().filter_map(split).map(|(_, number)| number).collect();
         let is_sequence =
             [1, -1].iter().any(|step| numbers.windows(2).all(|w| i64::from(w[1]) - i64::from(w[0]) == *step));
         match (stem(&run[0]), &numbers[..]) {
             (Some(stem), [first, _, _, _, .., last]) if is_sequence => format!("{stem}-{{{first}..{last}}}"),
             (Some(stem), [_, _, ..]) => {
-                let suffixes = Vec::from_iter(run.iter().map(|name| &name[stem.len() + 1..]));
+                let suffixes: Vec<_> = run.iter().map(|name| &name[stem.len() + 1..]).collect();
                 format!("{stem}-{{{}}}", suffixes.join(","))
             }
             _ => run[0].clone(),
         }
     };
-    Vec::from_iter(names.chunk_by(|a, b| stem(a).is_some() && stem(a) == stem(b)).map(fold)).join(", ")
+    names.chunk_by(|a, b| stem(a).is_some() && stem(a) == stem(b)).map(fold).collect::<Vec<_>>().join(", ")
 }
 
 /// What to say of the steps that the server has not checked.
 fn unverified_note(plan: &Plan) -> Option<String> {
-    let ids = Vec::from_iter(plan.steps.iter().filter(|step| step.unverified).map(|step| step.id));
+    let ids: Vec<_> = plan.steps.iter().filter(|step| step.unverified).map(|step| step.id).collect();
     let range = |run: &[usize]| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     };
-    let ranges = Vec::from_iter(ids.chunk_by(|a, b| a + 1 == *b).map(range)).join(", ");
+    let ranges = ids.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(", ");
     (!ids.is_empty())
         .then(|| format!("not checked by the server: {} {ranges}", if ids.len() == 1 { "step" } else { "steps" }))
 }

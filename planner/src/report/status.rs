@@ -79,15 +79,14 @@ pub struct ClaimStatus {
 
 impl Status {
     /// `None` if there is no such application. `observed` is an observation for [`Desired::unchanged`].
-    #[doc(hidden)]
-    pub fn of(app: &App, observed: &Observed) -> Option<Self> {
+    pub(crate) fn of(app: &App, observed: &Observed) -> Option<Self> {
         observed.get(&app.record())?;
         let record = Record::read(app, observed).ok().flatten().unwrap_or_default();
-        let owed = plan(&Desired::unchanged(app.clone()), observed);
-        let live =
-            Vec::from_iter(record.inventory.iter().filter_map(|id| observed.get(id)).filter(|live| app.owns(live)));
-        let sets = Vec::from_iter(live.iter().filter(|live| live.id().is(SET)).map(|set| set_status(set, observed)));
-        let mut unfinished = Vec::from_iter(owed.steps.iter().map(|step| format!("{step}: {}", step.reason)));
+        let to_finish = plan(&Desired::unchanged(app.clone()), observed);
+        let live: Vec<_> =
+            record.inventory.iter().filter_map(|id| observed.get(id)).filter(|live| app.owns(live)).collect();
+        let sets: Vec<_> = live.iter().filter(|live| live.id().is(SET)).map(|set| set_status(set, observed)).collect();
+        let mut unfinished: Vec<_> = to_finish.steps.iter().map(|step| format!("{step}: {}", step.reason)).collect();
         unfinished.extend(record.release.filter(|release| !release.finished).map(|_| "hooks have yet to run".into()));
         Some(Self {
             format_version: 1,
@@ -96,8 +95,8 @@ impl Status {
             sets,
             objects: live.iter().map(|live| live.id().clone()).collect(),
             unfinished,
-            waiting_on: owed.waiting_on,
-            refusals: owed.refusals,
+            waiting_on: to_finish.waiting_on,
+            refusals: to_finish.refusals,
             holder: observed
                 .get(&app.lease())
                 .and_then(|lease| lease.spec()["holderIdentity"].as_str())
@@ -137,7 +136,7 @@ impl fmt::Display for Status {
             let width = set.pods.iter().map(|pod| pod.name.len()).max().unwrap_or(0).min(253);
             for pod in &set.pods {
                 let claim = |it: &ClaimStatus| format!("{} {}", it.name, it.capacity.as_deref().unwrap_or("unbound"));
-                let claims = Vec::from_iter(pod.claims.iter().map(claim)).join(", ");
+                let claims = pod.claims.iter().map(claim).collect::<Vec<_>>().join(", ");
                 let (ready, updated) =
                     (if pod.ready { "ready" } else { "not ready" }, if pod.updated { "updated" } else { "outdated" });
                 lines.push(format!("    {:width$}  {ready:9}  {updated:8}  {claims}", pod.name));

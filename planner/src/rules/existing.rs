@@ -137,15 +137,18 @@ fn carried(manifest: &Value, former: &Ownership) -> Fields {
 /// The manifest together with what others had set on the old object.
 pub(crate) fn rebuilt(manifest: &Value, previous: &Object) -> Value {
     let carried = carried(manifest, &Ownership::for_applying(manifest, previous));
-    let mut body = match carried.is_leaf() {
-        true => manifest.clone(),
-        false => predict(manifest, &carried.extract(&content(previous.json())), &Fields::default(), &carried),
+    let mut body = if carried.is_leaf() {
+        manifest.clone()
+    } else {
+        predict(manifest, &carried.extract(&content(previous.json())), &Fields::default(), &carried)
     };
     if previous.id().is(SERVICE) && matches!(manifest["spec"]["type"].text(), "NodePort" | "LoadBalancer") {
         let key = |port: &Value| item_key(port, &["port", "protocol"]);
         for port in body.at_mut(&["spec", "ports"]).and_then(Value::as_array_mut).into_iter().flatten() {
             let old = previous.spec()["ports"].items().iter().find(|old| key(old) == key(port));
-            if let Some(old) = old.filter(|_| port["nodePort"].int() == 0) {
+            if let Some(old) = old
+                && port["nodePort"].int() == 0
+            {
                 port.put(&["nodePort"], old["nodePort"].clone());
             }
         }

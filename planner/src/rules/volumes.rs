@@ -121,7 +121,8 @@ impl Growth {
     pub fn toward(size: &Quantity, claim: &Object) -> Option<Self> {
         let capacity = Quantity::from_json(&claim.status()["capacity"]["storage"]);
         let is_bound = claim.status()["phase"] == "Bound" || (claim.status()["phase"].is_null() && capacity.is_some());
-        let pending = claim.condition("FileSystemResizePending").filter(|_| claim.condition("Resizing").is_none());
+        let pending =
+            if claim.condition("Resizing").is_some() { None } else { claim.condition("FileSystemResizePending") };
         if Quantity::from_json(claim.json().at(&SIZE))? < *size {
             Some(if is_bound { Self::Small } else { Self::Unbound })
         } else if capacity? < *size {

@@ -123,7 +123,7 @@ fn is_ephemeral(claim: &Object, pod: &Object) -> bool {
 /// For a snapshot: each holder of data that has an owner, and its owners, with only what this module reads of them.
 pub(crate) fn links(observed: &Observed) -> BTreeMap<&ObjectRef, Value> {
     let holders = HOLDERS.into_iter().flat_map(|kind| observed.objects.all(kind));
-    let (mut objects, mut links) = (Vec::from_iter(holders.filter(|it| !it.owners().is_empty())), BTreeMap::new());
+    let (mut objects, mut links) = (holders.filter(|it| !it.owners().is_empty()).collect::<Vec<_>>(), BTreeMap::new());
     while let Some(object) = objects.pop() {
         let mut link = object.id().skeleton();
         for field in ["uid", "ownerReferences"] {

@@ -64,7 +64,7 @@ impl Completion<'_> {
     fn edit_each(&mut self, edit: fn(&mut Self, &Policy, &ObjectRef, &mut Value)) {
         let policy = self.desired.policy.clone();
         let is_touched = |id: &ObjectRef| id.is_any(&[SET, CLAIM]) || policy.object(id).is_some();
-        for manifest in Vec::from_iter(self.desired.objects.values().filter(|it| is_touched(it.id())).cloned()) {
+        for manifest in self.desired.objects.values().filter(|it| is_touched(it.id())).cloned().collect::<Vec<_>>() {
             let edited = manifest.edited(|json| edit(self, &policy, manifest.id(), json));
             self.desired.objects.insert(manifest.id().clone(), edited);
         }
@@ -101,7 +101,7 @@ impl Completion<'_> {
         for fill in policy.object(id).iter().flat_map(|own| &own.fill) {
             let is_set = |set: &&Object| set.id().is(SET);
             let named = |name: &String| self.desired.objects.values().filter(is_set).find(|set| set.id().name == *name);
-            let sets = Vec::from_iter(fill.sets.iter().filter_map(named));
+            let sets: Vec<_> = fill.sets.iter().filter_map(named).collect();
             let members = sets.iter().flat_map(|set| roster(set, self.live(set.id()), &self.observed.objects));
             let mut value = Some(listed(fill, members));
             if fill.once {
@@ -111,7 +111,7 @@ impl Completion<'_> {
                 }
                 self.first_values.extend(value.clone().map(|value| (key, value)));
             }
-            let live = self.live(id).filter(|_| fill.once).map(Object::json);
+            let live = if fill.once { self.live(id).map(Object::json) } else { None };
             put(fill, id, json, live, value);
         }
     }
@@ -123,12 +123,12 @@ fn listed(fill: &Fill, members: impl Iterator<Item = Address>) -> String {
         let ip = member.ip.clone().or_else(|| Some(format!("(address of {})", member.name)));
         Address { ip, ..member }.fill_in(&fill.format)
     };
-    Vec::from_iter(members.map(one)).join(&fill.separator)
+    members.map(one).collect::<Vec<_>>().join(&fill.separator)
 }
 
 /// Sets what `fill` is for as `live` has it, or else to `value`.
 fn put(fill: &Fill, id: &ObjectRef, json: &mut Value, live: Option<&Value>, value: Option<String>) {
-    let value = value.filter(|_| live.is_none());
+    let value = if live.is_some() { None } else { value };
     if let Some(path) = &fill.field {
         live.into_iter().for_each(|live| field::copy(live, json, &path.keys()));
         if let Some((value, slot)) = value.and_then(|value| Some((value, field::slot(json, &path.keys())?))) {

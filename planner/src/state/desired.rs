@@ -25,8 +25,7 @@ impl Desired {
     /// The application with each of its sets' pods replaced, unless an interrupted restart is still to be finished.
     ///
     /// `observed` is an observation for [`Desired::unchanged`].
-    #[doc(hidden)]
-    pub fn restarted(app: App, observed: &Observed) -> Self {
+    pub(crate) fn restarted(app: App, observed: &Observed) -> Self {
         let record = Record::read(&app, observed).ok().flatten().unwrap_or_default();
         let members = |set: &ObjectRef| observed.objects.numbered(POD, &set.namespace, &set.name);
         let pods = record.inventory.iter().filter(|id| id.is(SET)).flat_map(members);
@@ -57,8 +56,7 @@ impl Desired {
 
 impl Manifests {
     /// The lists that [`Desired::new`] needs in order to infer the application's name, if it has to.
-    #[doc(hidden)]
-    pub fn queries(&self, placement: &Placement, observed: &Observed) -> Result<BTreeSet<Query>, InputError> {
+    pub(crate) fn queries(&self, placement: &Placement, observed: &Observed) -> Result<BTreeSet<Query>, InputError> {
         Ok(match self.given_name(placement)? {
             Some(_) => BTreeSet::new(),
             None => find(self.place(placement, observed.known())?.keys()),

@@ -37,7 +37,6 @@ pub struct Peer {
     /// Whether it still has to be restarted.
     pub is_outdated: bool,
     /// The container that runs the application. A pod's first may be a proxy that a webhook has put there.
-    #[doc(hidden)]
     pub container: Option<String>,
 }
 
@@ -65,9 +64,8 @@ pub struct MemberFacts {
     /// Why it does not count as ready, if it does not.
     pub trouble: Option<String>,
     /// The trouble is the word of the member or of its cluster. Any other trouble counts as no answer.
-    #[doc(hidden)]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_confirmed: bool,
+    pub(crate) is_confirmed: bool,
     /// It goes last, and hands over first.
     pub is_leader: bool,
     /// Where every member hands over: this one has.
@@ -97,7 +95,7 @@ impl MemberFacts {
     }
 }
 
-/// A hook to run now. Once it has worked, tell [`Observed::finish`](crate::Observed::finish).
+/// A hook to run now.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct HookCall {

@@ -28,7 +28,7 @@ pub(crate) fn missing(desired: &Desired, record: Option<&Record>, observed: &Obs
     let mut queries = BTreeSet::from([Query::one(&desired.app.record())]);
     let mut unmarked = Vec::new();
     for ids in by_list(desired.objects.keys().chain(dropped)) {
-        let members = Vec::from_iter(lists_of(&ids).into_iter().map(|list| list.labelled(&label)));
+        let members: Vec<_> = lists_of(&ids).into_iter().map(|list| list.labelled(&label)).collect();
         if !members.iter().all(|list| observed.answered.contains(list)) {
             queries.extend(members);
             continue;
@@ -78,7 +78,7 @@ pub(crate) fn pods_of_no_set(set: &Object, record: Option<&Record>) -> Query {
 
 fn match_labels(set: &Object) -> String {
     let labels = set.spec()["selector"]["matchLabels"].entries();
-    Vec::from_iter(labels.map(|(key, value)| format!("{key}={}", value.text()))).join(",")
+    labels.map(|(key, value)| format!("{key}={}", value.text())).collect::<Vec<_>>().join(",")
 }
 
 /// The pods and claims of these sets alone, if their selectors are sure to find every member's.

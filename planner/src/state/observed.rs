@@ -1,6 +1,7 @@
 //! What is known of the cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
@@ -21,6 +22,22 @@ pub struct DryRun {
     pub request: Request,
     /// Changes whenever the answer might.
     pub(crate) key: String,
+}
+
+/// Something that has been found out.
+pub enum Reply {
+    /// Which cluster this is, by one or more UIDs joined with commas, so that a saved plan fits no other.
+    Cluster(String),
+    /// What an API version serves. One that the cluster lacks serves nothing.
+    Kinds(String, Kinds),
+    /// The result of a list.
+    List(Query, Vec<Object>),
+    /// The right to an optional list is missing.
+    Forbidden(Query),
+    /// The server's verdict on a write.
+    DryRun(DryRun, Result<Value, ApiError>),
+    /// What an application has said, or why it could not be asked.
+    Facts(Arc<Probe>, Result<Facts, String>),
 }
 
 /// The cluster's objects, the time, and the server's answers to the planner's questions.
@@ -47,59 +64,37 @@ impl Observed {
         self.now = now.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs().cast_signed());
     }
 
-    /// Says which cluster this is, by one or more UIDs joined with commas, so that a saved plan fits no other.
-    #[doc(hidden)]
-    pub fn set_cluster(&mut self, id: String) {
-        self.cluster = Some(id);
+    pub(crate) fn learn(&mut self, reply: Reply) {
+        match reply {
+            Reply::Cluster(id) => self.cluster = Some(id),
+            Reply::Kinds(api_version, kinds) => self.kinds.extend([(api_version, kinds)]),
+            Reply::List(query, objects) => {
+                self.answered.insert(query);
+                for object in objects {
+                    self.insert(object);
+                }
+            }
+            Reply::Forbidden(query) => {
+                self.answered.insert(query.clone());
+                self.forbidden.insert(query);
+            }
+            Reply::DryRun(dry_run, result) => self.learn_verdict(dry_run, result),
+            Reply::Facts(probe, facts) => self.facts.extend([(probe.cluster.clone(), facts)]),
+        }
     }
 
-    /// Says what an API version serves. One that the cluster lacks serves nothing.
-    #[doc(hidden)]
-    pub fn set_kinds(&mut self, api_version: &str, kinds: Kinds) {
-        self.kinds.insert(api_version.into(), kinds);
-    }
-
-    /// Adds the result of a list.
-    #[doc(hidden)]
-    pub fn answer(&mut self, query: Query, objects: impl IntoIterator<Item = Object>) {
-        self.answered.insert(query);
-        objects.into_iter().for_each(|object| self.insert(object));
-    }
-
-    /// Says that the right to an optional list is missing.
-    #[doc(hidden)]
-    pub fn forbid(&mut self, query: Query) {
-        self.answered.insert(query.clone());
-        self.forbidden.insert(query);
-    }
-
-    /// Adds the result of a dry run.
-    #[doc(hidden)]
-    pub fn answer_dry_run(&mut self, dry_run: DryRun, result: Result<Value, ApiError>) {
-        let lifetime = match &result {
-            Err(error) if error.is_outage() || error.lacks_something() => Some(0),
+    fn learn_verdict(&mut self, DryRun { request, key }: DryRun, result: Result<Value, ApiError>) {
+        if result.as_ref().is_err_and(|error| error.is_outage() || error.lacks_something()) {
+            self.expiries.insert(key.clone(), self.now);
+        } else if request.verb == Verb::Create {
             // Something is taken down on the strength of this, perhaps hours into a change.
-            _ => (dry_run.request.verb == Verb::Create).then_some(ADMISSION_SECONDS),
-        };
-        self.expiries.extend(lifetime.map(|seconds| (dry_run.key.clone(), self.now.saturating_add(seconds))));
-        self.dry_runs.insert(dry_run.key, result.map(Object::new));
-    }
-
-    /// Adds what an application has said, or why it could not be asked. Ask it after the lists have been read.
-    #[doc(hidden)]
-    pub fn answer_probe(&mut self, probe: &Probe, facts: Result<Facts, String>) {
-        self.facts.insert(probe.cluster.clone(), facts);
-    }
-
-    /// Says that a hook has worked.
-    #[doc(hidden)]
-    pub fn finish(&mut self, call: HookCall) {
-        self.finished = Some(call);
+            self.expiries.insert(key.clone(), self.now.saturating_add(ADMISSION_SECONDS));
+        }
+        self.dry_runs.insert(key, result.map(Object::new));
     }
 
     /// Forgets all that no watch tells of: what applications have said, and the dry runs that have expired.
-    #[doc(hidden)]
-    pub fn forget_facts(&mut self) {
+    pub(crate) fn forget_facts(&mut self) {
         self.facts.clear();
         for (key, _) in self.expiries.extract_if(.., |_, expiry| *expiry <= self.now) {
             self.dry_runs.remove(&key);
@@ -117,8 +112,7 @@ impl Observed {
     }
 
     /// Forgets the objects and the facts, so that they are read again. Discovery and most dry runs still hold.
-    #[doc(hidden)]
-    pub fn forget_objects(&mut self) {
+    pub(crate) fn forget_objects(&mut self) {
         self.objects = Store::default();
         self.answered.clear();
         self.forbidden.clear();

@@ -89,7 +89,8 @@ pub(crate) struct Notes {
     pub misconfigured: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<Bootstrap>,
-    /// Where nothing checks a returning member's data: the ordinals that are known not to have been drained.
+    /// Where nothing checks a returning member's data: the ordinals whose claims we would have retired, had they been
+    /// drained. The first release retired none of these.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub undrained: BTreeSet<Ordinal>,
     #[serde(flatten)]

@@ -39,7 +39,7 @@ impl Scrubber {
         for id in desired.objects.keys() {
             needles.remove(&id.name);
         }
-        let mut needles = Vec::from_iter(needles);
+        let mut needles: Vec<_> = needles.into_iter().collect();
         needles.sort_by_key(|needle| std::cmp::Reverse(needle.len()));
         Self { needles }
     }

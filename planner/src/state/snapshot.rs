@@ -84,8 +84,11 @@ impl Observed {
             };
             let id = manifest.id();
             let live = self.get(id).map(|live| live.edited(|json| restore(json, "")));
-            let revisions = self.objects.named(REVISION, &id.namespace, &id.name).filter(|_| id.is(SET));
-            let revisions = Vec::from_iter(revisions.map(|revision| revision.edited(|json| restore(json, "/data"))));
+            let mut revisions = Vec::new();
+            if id.is(SET) {
+                let stored = self.objects.named(REVISION, &id.namespace, &id.name);
+                revisions.extend(stored.map(|revision| revision.edited(|json| restore(json, "/data"))));
+            }
             let record = self.get(&desired.app.record()).map(|record| edit_recreated(record, |old| restore(old, "")));
             live.into_iter().chain(revisions).chain(record).for_each(|object| self.insert(object));
         }
@@ -93,10 +96,9 @@ impl Observed {
 
     /// The lists that a snapshot holds besides those that the present manifests need, so that other manifests can be
     /// planned against it, and a change rehearsed.
-    #[doc(hidden)]
-    pub fn snapshot_queries(&self) -> Vec<Query> {
-        let namespaces =
-            BTreeSet::from_iter(self.objects.iter().map(Object::id).filter(|id| id.is(SET)).map(|id| &id.namespace));
+    pub(crate) fn snapshot_queries(&self) -> Vec<Query> {
+        let namespaces: BTreeSet<_> =
+            self.objects.iter().map(Object::id).filter(|id| id.is(SET)).map(|id| &id.namespace).collect();
         let extras = namespaces.iter().flat_map(|namespace| [REVISION, BUDGET].map(|kind| Query::of(kind, namespace)));
         let extras = extras.chain([Query::of(STORAGE_CLASS, "")]).map(Query::optional);
         let members = namespaces.iter().flat_map(|namespace| needs::of_all_sets(namespace));
@@ -143,15 +145,16 @@ impl Observed {
             json
         };
         let time = jiff::Timestamp::from_second(self.now).unwrap_or_default().to_string();
-        let mut facts =
-            json!(BTreeMap::from_iter(self.facts.iter().filter_map(|(name, it)| Some((name, it.as_ref().ok()?)))));
+        let mut facts = json!(
+            self.facts.iter().filter_map(|(name, it)| Some((name, it.as_ref().ok()?))).collect::<BTreeMap<_, _>>()
+        );
         scrub_messages(&mut facts, &scrubber);
         let header = json!({
             "formatVersion": FORMAT_VERSION, "time": time, "cluster": self.cluster,
             "namespace": desired.default_namespace, "kinds": self.kinds, "facts": facts,
         });
         let lineage = cascade::links(self).into_iter().filter(|(id, _)| !items.contains_key(id)).map(|(_, link)| link);
-        let items = Vec::from_iter(items.values().copied().map(redacted).chain(lineage));
+        let items: Vec<_> = items.values().copied().map(redacted).chain(lineage).collect();
         json!({"apiVersion": "v1", "kind": "List", "stsplan": header, "items": items})
     }
 }

@@ -1,8 +1,10 @@
 //! Health gates and hooks, on the model's application.
 
 use serde_json::{Value, json};
-use stsplan_planner::model::{Fault, Outcome, rehearse};
+use stsplan_planner::model::rehearse;
 use stsplan_planner::policy::Waiver;
+use stsplan_planner::seam;
+use stsplan_planner::seam::model::{Fault, Outcome};
 use stsplan_planner::{App, Approval, Desired, Manifests, Observed, Placement, plan};
 
 use crate::manifests::*;
@@ -51,8 +53,8 @@ fn the_set_that_has_the_leader_goes_last() {
 fn a_restart_has_the_gates_of_the_last_policy_applied() {
     let mut cluster = running(&run_by("etcd", 3), "web-2");
     let app = App::new("web", "default").unwrap();
-    let (observed, _) = cluster.observe(&Desired::unchanged(app.clone()));
-    let steps = cluster.plan_for(&Desired::restarted(app, &observed)).steps;
+    let (observed, _) = cluster.observe(&seam::desired::unchanged(app.clone()));
+    let steps = cluster.plan_for(&seam::desired::restarted(app, &observed)).steps;
     assert_eq!(steps[2].to_string(), "hook Pod/web-2 (handover)");
 }
 
@@ -157,7 +159,7 @@ fn a_departure_retires_the_claims_of_templates_that_have_gone() {
         let mut cluster = running(&with_logs, "web-0");
         changes.iter().for_each(|example| drop(cluster.apply(&example.objects())));
         let marks = cluster.each("PersistentVolumeClaim", retired);
-        assert_eq!(Vec::from_iter(marks.iter().map(|it| !it.is_null())), [false, false, false, true].repeat(2));
+        assert_eq!(marks.iter().map(|it| !it.is_null()).collect::<Vec<_>>(), [false, false, false, true].repeat(2));
 
         // Only a claim that the new member would get is in its way.
         cluster.apply(&plain.with("StatefulApp", "/spec/sets/0/claims/whenReused", "Delete").objects());
@@ -212,7 +214,7 @@ fn a_move_of_all_ordinals_keeps_the_member_that_the_new_ones_grow_from() {
     let mut cluster = running(&run_by("etcd", 4), "web-0");
     run_until(&mut cluster, &run_by("etcd", 3), "hook Pod/web-3 (drain)");
     let refusals = cluster.plan(&run_by("etcd", 3).with(SET, "/spec/ordinals/start", 4).objects()).refusals;
-    assert_eq!(Vec::from_iter(refusals.iter().map(|it| it.code)), ["ordinals-jump"]);
+    assert_eq!(refusals.iter().map(|it| it.code).collect::<Vec<_>>(), ["ordinals-jump"]);
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn an_object_stays_if_a_claim_would_go_with_it_at_any_depth() {
         hang_on(&mut cluster, &settings(), &[&links[..depth], &[claim("default")]].concat());
 
         let plan = cluster.plan(&[&service("web")]);
-        assert_eq!(Vec::from_iter(plan.steps.iter().map(ToString::to_string)), ["delete ConfigMap/other"]);
+        assert_eq!(plan.steps.iter().map(ToString::to_string).collect::<Vec<_>>(), ["delete ConfigMap/other"]);
         assert!(plan.to_text(false).contains("PersistentVolumeClaim/precious would go with it"), "{depth}");
         let destroy = cluster.plan_for(&Desired::destroyed(App::new("web", "default").unwrap()));
         assert_eq!(destroy.steps.len(), 2);

@@ -37,8 +37,8 @@ fn a_long_run_of_like_steps_is_one_line() {
 fn variables_are_masked_by_their_names() {
     let variables = |value: &str| json!([{"name": "Db_Password", "value": value}, {"name": "MODE", "value": "mode-".to_owned() + value}]);
     let plan = Cluster::with(&[&set("web").with(ENV, variables("a"))]).plan(&[&set("web").with(ENV, variables("b"))]);
-    let changed =
-        Vec::from_iter(plan.steps[0].diff.lines().filter(|line| line.starts_with('+')).map(|line| line[1..].trim()));
+    let changed: Vec<_> =
+        plan.steps[0].diff.lines().filter(|line| line.starts_with('+')).map(|line| line[1..].trim()).collect();
     assert_eq!(changed, ["value: (hidden, changed)", "value: mode-b"]);
 }
 

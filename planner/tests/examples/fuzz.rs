@@ -4,8 +4,10 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
-use stsplan_planner::model::Fault;
-use stsplan_planner::{Desired, Manifests, Observed, Placement, Status, next, plan};
+use stsplan_planner::seam;
+use stsplan_planner::seam::model::Fault;
+use stsplan_planner::seam::next;
+use stsplan_planner::{Desired, Manifests, Observed, Placement, Status, plan};
 
 use crate::input::CLEAN;
 use crate::manifests::*;
@@ -83,7 +85,7 @@ fn use_all(manifests: &[u8], state: &[u8]) {
     if let Ok(desired) = Desired::new(&read, &Placement::new("default").app("web"), &observed) {
         let plan = plan(&desired, &observed);
         assert!(!plan.to_text(true).is_empty() && !plan.to_markdown().is_empty());
-        drop((next(&desired, &observed), Status::of(desired.app(), &observed)));
+        drop((next(&desired, &observed), seam::observation::status(desired.app(), &observed)));
     }
 }
 

@@ -1,8 +1,10 @@
 //! Failures that other operators' users have reported. Each comment names the public report.
 
 use serde_json::{Value, json};
-use stsplan_planner::model::{Fault, Outcome};
-use stsplan_planner::{App, Desired, Pass, Request, Verb};
+use stsplan_planner::seam;
+use stsplan_planner::seam::Pass;
+use stsplan_planner::seam::model::{Fault, Outcome};
+use stsplan_planner::{App, Desired, Request, Verb};
 
 use crate::manifests::*;
 use crate::{ALL_THREE, Cluster, desired};
@@ -33,7 +35,7 @@ fn passes(cluster: &mut Cluster, desired: &Desired) -> Vec<Pass> {
 }
 
 fn requests(pass: &Pass) -> impl Iterator<Item = &Request> {
-    pass.record.iter().chain(pass.operations.iter().flat_map(|operation| &operation.requests))
+    pass.record.iter().chain(pass.operations.iter().flat_map(seam::model::requests))
 }
 
 /// Even with the record's compare-and-swap left out, each old write has to bounce off its own preconditions.
@@ -263,7 +265,8 @@ fn neither_an_error_nor_the_last_applied_annotation_shows_a_secret() {
     cluster.edit("Secret", 0, "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration", copy);
     let goal = desired(&[&secret("auth", "second-password")]);
     let (observed, _) = cluster.observe(&goal);
-    let error = stsplan_planner::Scrubber::new(&goal, &observed).scrub("bad: first-password c2Vjb25kLXBhc3N3b3Jk");
+    let error =
+        stsplan_planner::seam::Scrubber::new(&goal, &observed).scrub("bad: first-password c2Vjb25kLXBhc3N3b3Jk");
     assert_eq!(error, "bad: (hidden) (hidden)");
     let printed = format!("{:?} {}", cluster.plan_for(&goal), observed.snapshot(&goal));
     for value in ["first-password", "second-password", "Zmlyc3QtcGFzc3dvcmQ", "c2Vjb25kLXBhc3N3b3Jk"] {

@@ -1,7 +1,9 @@
 //! Reading manifests. The values that scalars have here are those that kubectl gives them.
 
 use serde_json::{Value, json};
-use stsplan_planner::{Desired, MAX_INPUT_BYTES, Manifests, Observed, Placement, Plan, plan};
+use stsplan_planner::seam;
+use stsplan_planner::seam::MAX_INPUT_BYTES;
+use stsplan_planner::{Desired, Manifests, Observed, Placement, Plan, plan};
 
 use crate::Cluster;
 
@@ -58,7 +60,7 @@ items:
   - {<<: *core, kind: Pod, metadata: {<<: *meta, name: b}, spec: {volumes: [{name: a, configMap: {name: a, defaultMode: 0o755}}]}}
 "#;
     let utf16 = |unit: fn(u16) -> [u8; 2]| {
-        Vec::from_iter(format!("\u{feff}{CLEAN}").replace('\n', "\r\n").encode_utf16().flat_map(unit))
+        format!("\u{feff}{CLEAN}").replace('\n', "\r\n").encode_utf16().flat_map(unit).collect::<Vec<_>>()
     };
     let texts = [
         CLEAN.replace('\n', "\r\n"),
@@ -107,7 +109,7 @@ fn scalars_mean_what_they_do_to_kubectl() {
     ];
     let stored = |text: String| {
         let (_, pass) = Cluster::default().observe(&read(text.as_bytes()).unwrap());
-        pass.operations[0].requests[0].body["spec"].clone()
+        seam::model::requests(&pass.operations[0])[0].body["spec"].clone()
     };
     for (text, value) in cases {
         assert_eq!(

@@ -3,7 +3,6 @@
 mod adapters;
 mod approvals;
 mod cascades;
-mod debts;
 mod diffs;
 mod fuzz;
 mod incidents;
@@ -15,13 +14,16 @@ mod policy;
 mod policy_input;
 mod quorums;
 mod sets;
+mod unfinished;
 mod unknowns;
 
 use serde_json::Value;
-use stsplan_planner::model::{Fault, Outcome, Trial, World};
-use stsplan_planner::{
-    Desired, Manifests, Next, Object, ObjectRef, Observed, Pass, Placement, Plan, Query, next, plan,
-};
+use stsplan_planner::model::World;
+use stsplan_planner::seam;
+use stsplan_planner::seam::model::{Fault, Outcome, Trial};
+use stsplan_planner::seam::observation::learn;
+use stsplan_planner::seam::{Driver, Instruction, Next, Pass, Questions, Reply, next};
+use stsplan_planner::{Approval, Desired, Manifests, Object, ObjectRef, Observed, Placement, Plan, Query, plan};
 
 fn desired(objects: &[&Value]) -> Desired {
     let mut manifests = Manifests::default();
@@ -65,18 +67,24 @@ impl Cluster {
         observed.set_time(self.0.now());
         loop {
             match next(desired, &observed) {
-                Next::Act(pass) => return (observed, pass),
-                Next::Ask { queries, dry_runs, probes } => {
-                    probes.iter().for_each(|probe| observed.answer_probe(probe, self.0.facts(probe)));
-                    for query in queries {
-                        match &*query.kind {
-                            UNREADABLE_KIND => observed.forbid(query),
-                            _ => observed.answer(query.clone(), self.0.list(&query)),
-                        }
+                Next::Act(pass) => return (observed, *pass),
+                Next::Ask(Questions { queries, dry_runs, probes }) => {
+                    for probe in probes {
+                        let facts = seam::model::facts(&mut self.0, &probe);
+                        learn(&mut observed, Reply::Facts(probe, facts));
                     }
-                    dry_runs
-                        .into_iter()
-                        .for_each(|run| observed.answer_dry_run(run.clone(), self.0.send(&run.request)));
+                    for query in queries {
+                        let objects = self.0.list(&query);
+                        let is_hidden = query.kind == UNREADABLE_KIND;
+                        learn(
+                            &mut observed,
+                            if is_hidden { Reply::Forbidden(query) } else { Reply::List(query, objects) },
+                        );
+                    }
+                    for run in dry_runs {
+                        let verdict = self.0.send(&run.request);
+                        learn(&mut observed, Reply::DryRun(run, verdict));
+                    }
                 }
             }
         }
@@ -114,7 +122,7 @@ impl Cluster {
     fn stall(&mut self, objects: &[&Value]) -> (String, Vec<String>) {
         match self.try_apply(objects, &[]) {
             (Outcome::Stalled(waits), down) => {
-                (Vec::from_iter(waits.into_iter().map(|(_, text)| text)).join("; "), down)
+                (waits.into_iter().map(|(_, text)| text).collect::<Vec<_>>().join("; "), down)
             }
             other => panic!("{other:?}"),
         }
@@ -133,10 +141,25 @@ impl Cluster {
 
     /// Sends the writes of one pass, and lets nothing else move. Returns its steps.
     fn pass(&mut self, desired: &Desired) -> Vec<String> {
-        let (_, pass) = self.observe(desired);
-        let requests = pass.record.iter().chain(pass.operations.iter().flat_map(|operation| &operation.requests));
-        requests.fold(Value::Null, |reply, request| self.0.send(&request.clone().following(&reply)).unwrap());
-        pass.operations.iter().filter_map(|it| it.call.as_ref()).for_each(|call| drop(self.0.call(call)));
+        let (mut observed, pass) = self.observe(desired);
+        let mut driver = Driver::new(Approval::of(&plan(desired, &observed)), "a test".into());
+        driver.start_over(true);
+        loop {
+            match driver.next(desired, &mut observed) {
+                Instruction::Begin | Instruction::Decided => {}
+                Instruction::Read(_) => observed = self.observe(desired).0,
+                Instruction::Record(request) => driver.recorded(Ok(self.0.send(&request).unwrap())),
+                Instruction::Send(attempts) => {
+                    for mut attempt in attempts {
+                        while let Some(request) = attempt.request() {
+                            attempt.answer(Ok(self.0.send(request).unwrap()));
+                        }
+                    }
+                }
+                Instruction::Call { call, .. } => drop(seam::model::call(&mut self.0, &call)),
+                _ => break,
+            }
+        }
         pass.operations.iter().map(|operation| operation.step.to_string()).collect()
     }
 

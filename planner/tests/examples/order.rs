@@ -68,9 +68,9 @@ fn hooks_run_by_event_and_weight_and_not_again_at_rest() {
     let synced = job("synced", "job:1").with("/metadata/annotations/argocd.argoproj.io~1hook", "PostSync");
     let hooks =
         [cleaned, first, synced, hook("upgraded", "post-upgrade"), hook("check", "test"), hook("bye", "pre-delete")];
-    let with = |value: &str| Vec::from_iter(hooks.iter().cloned().chain([config("settings", value)]));
+    let with = |value: &str| hooks.iter().cloned().chain([config("settings", value)]).collect::<Vec<_>>();
     let (old, new) = (with("1"), with("2"));
-    let (old, new) = (Vec::from_iter(&old), Vec::from_iter(&new));
+    let (old, new) = (old.iter().collect::<Vec<_>>(), new.iter().collect::<Vec<_>>());
 
     let mut cluster = Cluster::default();
     let install = ["create Job/z", "create Job/a", "delete Job/a", "create ConfigMap/settings", "create Job/synced"];

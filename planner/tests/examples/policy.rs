@@ -1,8 +1,8 @@
 //! The parts of a policy that need no adapter.
 
 use serde_json::{Value, json};
-use stsplan_planner::model::{Fault, Outcome};
 use stsplan_planner::policy::Waiver;
+use stsplan_planner::seam::model::{Fault, Outcome};
 use stsplan_planner::{App, Desired, Observed, Request, plan};
 
 use crate::manifests::*;
@@ -142,7 +142,7 @@ fn the_initial_masters_are_set_at_first_creation_and_at_no_other_time() {
     let masters = |sets: &[&str]| {
         let own = |name: &&str| json!({"name": format!("StatefulSet/{name}"), "fill": [{"env": "MASTERS", "sets": sets, "once": true}]});
         let sizes = sets.iter().map(|name| set(name).with(REPLICAS, 2));
-        Example(sizes.collect()).and(policy(json!({"objects": Value::from_iter(sets.iter().map(own))})))
+        Example(sizes.collect()).and(policy(json!({"objects": sets.iter().map(own).collect::<Value>()})))
     };
     let (value, first) = (format!("{ENV}/0/value"), json!("a-0,a-1,b-0,b-1"));
     let mut cluster = Cluster::default();
@@ -267,9 +267,8 @@ fn the_bootstrap_job_gets_the_addresses_of_the_sets_own_pods_and_the_exporter_th
         ["create StatefulSet/web", "create Job/create", "create Deployment/exporter"]
     );
     cluster.apply(&bootstrapped().objects());
-    let addresses = Vec::from_iter(
-        cluster.each("Pod", "/status/podIP")[..2].iter().map(|ip| format!("{}:6379", ip.as_str().unwrap())),
-    );
+    let addresses: Vec<_> =
+        cluster.each("Pod", "/status/podIP")[..2].iter().map(|ip| format!("{}:6379", ip.as_str().unwrap())).collect();
     assert_eq!(cluster.each("Job", &value), [addresses.join(" ")]);
     assert_eq!(cluster.each("Deployment", &value), ["web-0.web.default.svc web-1.web.default.svc"]);
     let three = bootstrapped().with("StatefulSet", REPLICAS, 3);
@@ -302,4 +301,29 @@ fn nothing_that_happens_later_bootstraps_the_cluster_again() {
     assert_eq!(adopted.warnings(&example.objects()), ["bootstrap-skipped"]);
     adopted.apply(&example.objects());
     assert_eq!((adopted.all("Job").len(), adopted.all("Deployment").len()), (0, 1));
+}
+
+#[test]
+fn a_waived_budget_still_lets_no_member_leave_while_another_zone_is_down() {
+    let in_zone = |name: &str| set(name).with("/spec/template/metadata/labels/zone", name);
+    let zones = policy(json!({"budget": {"zoneLabel": "zone"}, "waive": ["budget"]}));
+    let mut cluster = Cluster::with(&[&in_zone("a"), &in_zone("b"), &zones]);
+    cluster.fail("a-0");
+    let (waits, down) = cluster.stall(&[&in_zone("a"), &in_zone("b").with(REPLICAS, 2), &zones]);
+    assert!(waits.contains("Pod/a-0") && waits.ends_with("[zone]") && down.is_empty(), "{waits}");
+    assert_eq!(cluster.all("Pod").len(), 6);
+}
+
+#[test]
+fn a_wait_names_its_check_beside_its_rule() {
+    let mut cluster = Cluster::with(&[&set("web")]);
+    let changed = desired(&[&set("web").with(IMAGE, "app:2")]);
+    while !cluster.pass(&changed).contains(&"bounce Pod/web-2".into()) {
+        cluster.0.settle();
+    }
+    let wait = json!(cluster.plan_for(&changed).waiting_on[0]);
+    assert_eq!(
+        [&wait["code"], &wait["rule"], &wait["check"]],
+        ["pod-terminating", "one-at-a-time", "no-pod-terminating"]
+    );
 }

@@ -187,3 +187,39 @@ fn the_published_schema_is_the_one_that_is_read() {
         assert!(rule["const"] == json!(name) && manual.contains(&format!("| `{name}` |")), "{name}");
     }
 }
+
+#[test]
+fn a_policy_that_is_built_in_rust_is_the_same_as_its_document_and_is_checked_as_that_is() {
+    use stsplan_planner::policy::{AdapterName, Call, Condition, Custom, Exec, Policy, Quorum, SetPolicy, Tls};
+    use stsplan_planner::{Desired, Manifests, Observed, Placement, plan};
+
+    let mut ready = Call::default();
+    ready.exec = Some(Exec::new(["true"]));
+    ready.expect = Some(Condition::new("status == 0"));
+    let mut custom = Custom::default();
+    custom.ready = Some(ready);
+    let mut web = SetPolicy::new("web");
+    (web.adapter, web.custom) = (Some(AdapterName::Custom), Some(custom));
+    let mut built = Policy::default();
+    built.sets.push(web);
+    built.quorums.push(Quorum::new("voters", ["web"]));
+
+    let mut manifests = Manifests::default();
+    manifests.add("test", set("web")).unwrap();
+    manifests.add_policy("web", &built).unwrap();
+    let from_rust = Desired::new(&manifests, &Placement::new("default"), &Observed::default()).unwrap();
+    let ready = json!({"exec": {"command": ["true"]}, "expect": "status == 0"});
+    let sets = json!([{"name": "web", "adapter": "custom", "custom": {"ready": ready}}]);
+    let written = policy(json!({"sets": sets, "quorums": [{"name": "voters", "sets": ["web"]}]}));
+    assert_eq!(
+        plan(&from_rust, &Observed::default()),
+        plan(&crate::desired(&[&set("web"), &written]), &Observed::default())
+    );
+
+    built.sets[0].connection.tls = Some(Tls::default());
+    let error = Manifests::default().add_policy("web", &built).unwrap_err();
+    assert_eq!((error.file(), error.line()), (Some("the policy"), None));
+    assert_eq!(error.object().map(ToString::to_string).as_deref(), Some("StatefulApp/web"));
+    assert_eq!(error.field(), Some("spec.sets[0].connection.tls"));
+    assert_eq!(error.reason(), "needs either caSecret or insecureSkipVerify");
+}

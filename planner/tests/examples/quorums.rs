@@ -9,7 +9,7 @@ use crate::{Cluster, desired};
 
 /// Sets of these sizes, all in one quorum with a minimum of 3.
 fn voters(sizes: &[(&str, u32)]) -> Example {
-    let names = Vec::from_iter(sizes.iter().map(|(name, _)| name));
+    let names: Vec<_> = sizes.iter().map(|(name, _)| name).collect();
     let sets = sizes.iter().map(|(name, size)| set(name).with(REPLICAS, *size));
     Example(sets.collect()).and(policy(json!({"quorums": [{"name": "masters", "sets": names, "minSize": 3}]})))
 }

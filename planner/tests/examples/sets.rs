@@ -1,7 +1,9 @@
 //! Rolls, scaling and growth.
 
 use serde_json::{Value, json};
-use stsplan_planner::model::{Outcome, rehearse};
+use stsplan_planner::model::rehearse;
+use stsplan_planner::seam;
+use stsplan_planner::seam::model::Outcome;
 use stsplan_planner::{Approval, Plan};
 
 use crate::manifests::*;
@@ -15,7 +17,7 @@ fn waits(outcome: &Outcome) -> Vec<&str> {
 #[test]
 fn claims_grow_side_by_side_and_the_rest_goes_in_turn() {
     let plan = Cluster::with(&[&set("web")]).plan(&[&set("web").with(SIZE, "2Gi").with(IMAGE, "app:2")]);
-    let after = Vec::from_iter(plan.steps.iter().map(|step| (step.to_string(), step.after.clone())));
+    let after: Vec<_> = plan.steps.iter().map(|step| (step.to_string(), step.after.clone())).collect();
     let expected: [(&str, &[usize]); 8] = [
         ("resize-claim PersistentVolumeClaim/data-web-0", &[]),
         ("resize-claim PersistentVolumeClaim/data-web-1", &[]),
@@ -55,14 +57,14 @@ fn no_member_leaves_while_one_of_another_set_has_yet_to_go() {
     let goal = desired(&[&set("a").with(REPLICAS, 2), &set("b").with(REPLICAS, 2)]);
     let (_, pass) = cluster.observe(&goal);
     assert_eq!(
-        Vec::from_iter(pass.operations.iter().map(|operation| operation.step.to_string())),
+        pass.operations.iter().map(|operation| operation.step.to_string()).collect::<Vec<_>>(),
         ["scale-down StatefulSet/a (a-2)"]
     );
-    pass.operations[0].requests.iter().for_each(|request| drop(cluster.0.send(request).unwrap()));
+    seam::model::requests(&pass.operations[0]).iter().for_each(|request| drop(cluster.0.send(request).unwrap()));
     while cluster.all("Pod").len() == 6 {
         assert_eq!(cluster.observe(&goal).1.operations.len(), 0);
         // With this choice, the controller says that it has seen the change before it acts on it.
-        assert!(cluster.0.step(1 << 32));
+        assert!(seam::model::step(&mut cluster.0, 1 << 32));
     }
 }
 
@@ -137,7 +139,7 @@ fn what_cannot_be_done_is_refused_with_its_field() {
     ];
     for (changed, code, field) in cases {
         let plan = Cluster::with(&[&web]).plan(&[&changed]);
-        assert_eq!(Vec::from_iter(plan.refusals.iter().map(|r| (r.code, r.field.clone()))), [(code, field)]);
+        assert_eq!(plan.refusals.iter().map(|r| (r.code, r.field.clone())).collect::<Vec<_>>(), [(code, field)]);
     }
 }
 
@@ -181,9 +183,11 @@ fn a_record_of_a_later_format_is_refused_and_one_of_this_format_is_read() {
         let inventory = json!([{"apiVersion": "v1", "kind": "Service", "namespace": "default", "name": "old"}]);
         json!({"formatVersion": version, "serial": 4, "inventory": inventory}).to_string()
     };
-    cluster.edit("ConfigMap", 0, "/data/record.json", record(1));
-    assert_eq!(cluster.steps(&[&set("web")]), ["delete Service/old"]);
-    cluster.edit("ConfigMap", 0, "/data/record.json", record(2));
+    for version in [1, 2] {
+        cluster.edit("ConfigMap", 0, "/data/record.json", record(version));
+        assert_eq!(cluster.steps(&[&set("web")]), ["delete Service/old"]);
+    }
+    cluster.edit("ConfigMap", 0, "/data/record.json", record(3));
     assert_eq!(cluster.refusals(&[&set("web")]), ["unreadable-record"]);
 }
 

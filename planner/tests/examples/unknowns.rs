@@ -1,9 +1,11 @@
 //! No answer is neither a yes nor a no, and nothing goes down without a sign that it can come back.
 
 use serde_json::{Value, json};
-use stsplan_planner::model::{Fault, Outcome};
 use stsplan_planner::policy::Waiver;
-use stsplan_planner::{ApiError, Next, Observed, Pass, next};
+use stsplan_planner::seam::model::{Fault, Outcome};
+use stsplan_planner::seam::observation::learn;
+use stsplan_planner::seam::{Next, Pass, Questions, Reply, next};
+use stsplan_planner::{ApiError, Observed};
 
 use crate::adapters::{SET, run_by, running};
 use crate::manifests::*;
@@ -67,13 +69,15 @@ fn pass_when_pods_get(message: &str, cluster: &mut Cluster, goal: &Value) -> Pas
     let (goal, mut observed) = (desired(&[goal]), Observed::default());
     loop {
         match next(&goal, &observed) {
-            Next::Act(pass) => return pass,
-            Next::Ask { queries, dry_runs, .. } => {
-                queries.into_iter().for_each(|query| observed.answer(query.clone(), cluster.0.list(&query)));
+            Next::Act(pass) => return *pass,
+            Next::Ask(Questions { queries, dry_runs, .. }) => {
+                for query in queries {
+                    learn(&mut observed, Reply::List(query.clone(), cluster.0.list(&query)));
+                }
                 for run in dry_runs {
                     let is_pod = run.request.target.kind == "Pod" && run.request.is_create();
                     let reply = if is_pod { Err(ApiError::new(403, message)) } else { cluster.0.send(&run.request) };
-                    observed.answer_dry_run(run, reply);
+                    learn(&mut observed, Reply::DryRun(run, reply));
                 }
             }
         }
@@ -87,7 +91,7 @@ fn a_full_quota_refuses_only_a_pod_that_would_not_fit_in_its_predecessors_place(
     (0..3).for_each(|pod| cluster.edit("Pod", pod, cpu.strip_prefix("/spec/template").unwrap(), "1"));
     let mut refusals = |message: &str, amount: &str| {
         let pass = pass_when_pods_get(message, &mut cluster, &set("web").with(IMAGE, "app:2").with(cpu, amount));
-        Vec::from_iter(pass.refusals.iter().map(|refusal| refusal.code))
+        pass.refusals.iter().map(|refusal| refusal.code).collect::<Vec<_>>()
     };
     let quota = |amount: &str| {
         format!("exceeded quota: q, requested: requests.cpu={amount}, used: requests.cpu=3, limited: requests.cpu=3")
@@ -104,5 +108,20 @@ fn a_pod_that_the_controller_takes_for_a_member_is_named_before_a_roll() {
     let stray = object("v1", "Pod", "web-01").with("/metadata/namespace", "default");
     cluster.0.insert(stray.with("/metadata/labels/app", "web"));
     let plan = cluster.plan(&[&set("web").with(IMAGE, "app:2")]);
-    assert_eq!(Vec::from_iter(plan.refusals.iter().map(|it| (it.code, &*it.target.name))), [("stray-pod", "web-01")]);
+    assert_eq!(
+        plan.refusals.iter().map(|it| (it.code, &*it.target.name)).collect::<Vec<_>>(),
+        [("stray-pod", "web-01")]
+    );
+}
+
+#[test]
+fn a_partitioned_set_is_not_made_anew_with_a_template_whose_pods_are_rejected() {
+    let web = set("web").with(PARTITION, 3);
+    let mut cluster = Cluster::with(&[&web]);
+    cluster.edit("StatefulSet", 0, IMAGE, "forbidden:1");
+    cluster.0.settle();
+    let mended = web.with(IMAGE, "app:2");
+    assert_eq!(cluster.refusals(&[&mended.with(SIZE, "2Gi")]), ["pod-not-admitted"]);
+    cluster.apply(&[&mended]);
+    cluster.apply(&[&mended.with(SIZE, "2Gi")]);
 }

@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use stsplan_planner::model::Fault;
 use stsplan_planner::policy::Waiver;
+use stsplan_planner::seam::model::Fault;
 
 use crate::scenario::{self, AppSpec, Edit, rare};
 

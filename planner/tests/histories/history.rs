@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use stsplan_planner::model::{Fault, Outcome, Trial, World};
+use stsplan_planner::model::World;
 use stsplan_planner::policy::Waiver;
+use stsplan_planner::seam;
+use stsplan_planner::seam::model::{Fault, Outcome, Trial};
 use stsplan_planner::{App, Desired, Object, Observed, Query, plan};
 
 use crate::generator::{Command, Tree};
@@ -52,7 +54,7 @@ impl History {
 
     /// The live sets, and one that has been deleted in order to be made anew.
     pub fn sets(&self) -> Vec<Value> {
-        let mut sets = Vec::from_iter(self.all("StatefulSet").iter().map(|set| set.json().clone()));
+        let mut sets: Vec<_> = self.all("StatefulSet").iter().map(|set| set.json().clone()).collect();
         let old = self.record()["procedures"]["recreate"]["old"].take();
         if old["kind"] == "StatefulSet" && sets.iter().all(|set| set["metadata"]["name"] != old["metadata"]["name"]) {
             sets.push(old);
@@ -81,7 +83,7 @@ impl History {
         let app = App::new("db", "default").unwrap();
         let goal = match self.command {
             Command::Apply(_) | Command::Revert => desired(&self.app.manifests()),
-            Command::Restart => Desired::restarted(app, &observed(self.state())),
+            Command::Restart => seam::desired::restarted(app, &observed(self.state())),
             Command::Destroy { deletes_claims: true } => Desired::destroyed_with_claims(app),
             Command::Destroy { deletes_claims: false } => Desired::destroyed(app),
         };
@@ -104,7 +106,7 @@ impl History {
         }
         let sets = self.sets();
         self.grown_from.retain(|((name, _), _)| sets.iter().any(|set| set["metadata"]["name"] == *name));
-        let sizes = BTreeMap::from_iter(sets.iter().flat_map(refusals::template_sizes));
+        let sizes: BTreeMap<_, _> = sets.iter().flat_map(refusals::template_sizes).collect();
         for (template, new) in &sizes {
             let Some(old) = self.sizes.get(template) else { continue };
             if new > old {
@@ -168,7 +170,7 @@ impl History {
             serde_json::to_string(&plan).unwrap() + &plan.to_text(false) + &plan.to_markdown()
         };
         let shuffled = |objects: Vec<Value>| {
-            let mut numbered = Vec::from_iter(objects.into_iter().zip(1usize..));
+            let mut numbered: Vec<_> = objects.into_iter().zip(1usize..).collect();
             numbered.sort_by_key(|(_, number)| number.wrapping_mul(turn | 1).wrapping_mul(0x9e37_79b9) as u32);
             numbered.into_iter().map(|(object, _)| object).collect()
         };

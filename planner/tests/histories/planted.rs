@@ -2,9 +2,9 @@
 
 use std::sync::Mutex;
 
-use stsplan_planner::Bug;
-use stsplan_planner::model::Fault;
 use stsplan_planner::policy::Waiver;
+use stsplan_planner::seam::model::Bug;
+use stsplan_planner::seam::model::Fault;
 
 use crate::generator::{Change, Command, Tree, rules, trees};
 use crate::history::{Counts, play};

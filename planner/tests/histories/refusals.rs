@@ -64,7 +64,9 @@ pub fn is_deserved(history: &History, refusal: &Refusal) -> bool {
             (case.members().contains(&ordinal) || ordinals(&case.live).contains(&ordinal)) && case.has_left(pod, target)
         }
         "member-expelled" => is_put_out(history, pod) && case.is_inside(ordinal),
-        "pod-not-admitted" => holds(Waiver::PodAdmitted) && case.image().starts_with("forbidden"),
+        "pod-not-admitted" => {
+            holds(Waiver::PodAdmitted) && (case.image().starts_with("forbidden") || case.pins_a_forbidden_image())
+        }
         "forbidden" => holds(Waiver::OwnersKnown) && history.all("PersistentVolumeClaim").iter().any(has_hidden_owner),
         _ => false,
     }
@@ -92,6 +94,15 @@ impl<'a> Case<'a> {
 
     fn image(&self) -> &str {
         self.wanted.map_or(text(&self.live["spec"]["template"]["spec"]["containers"][0]["image"]), |set| set.image)
+    }
+
+    /// Under a partition, a set is made anew with the template that it has.
+    fn pins_a_forbidden_image(&self) -> bool {
+        let Some(set) = self.wanted.filter(|set| set.partition > Some(0)) else { return false };
+        let sizes: Vec<_> = template_sizes(&self.live).map(|(_, size)| size).collect();
+        let is_recreated = set.parallel != (self.live["spec"]["podManagementPolicy"] == "Parallel")
+            || sizes != set.claims.iter().map(|(_, size)| *size).collect::<Vec<_>>();
+        is_recreated && text(&self.live["spec"]["template"]["spec"]["containers"][0]["image"]).starts_with("forbidden")
     }
 
     fn templates(&self) -> &[(&'static str, u32)] {
@@ -129,10 +140,6 @@ impl<'a> Case<'a> {
         let (first_gap, second_gap) = (wanted.start.checked_sub(now.end), now.start.checked_sub(wanted.end));
         let has_gap = first_gap.or(second_gap).is_some_and(|gap| gap > 0 || is_leaving);
         now.start != wanted.start && (has_gap || self.wanted.is_some_and(|set| set.replicas.is_none()))
-    }
-
-    fn notes(&self) -> Value {
-        self.history.record()["notes"][format!("StatefulSet/default/{}", self.name)].take()
     }
 
     fn has_to_pass_a_partition(&self) -> bool {

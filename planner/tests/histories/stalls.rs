@@ -16,7 +16,7 @@ pub fn with_good_images(history: &History, waits: &[Wait]) -> Option<&'static st
         let name = pod.id().name.rsplit_once('-').unwrap().0;
         let mounts = |template: &str| pod.json()["spec"]["volumes"].to_string().contains(template);
         let live = history.sets().into_iter().filter(|set| set["metadata"]["name"] == name);
-        let live = Vec::from_iter(live.flat_map(|set| Vec::from_iter(template_sizes(&set))));
+        let live: Vec<_> = live.flat_map(|set| template_sizes(&set).collect::<Vec<_>>()).collect();
         let wanted = history.app.sets.iter().filter(|set| set.name == name).flat_map(|set| &set.claims);
         !wanted.map(|it| it.0).chain(live.iter().map(|((_, it), _)| &**it)).all(mounts)
     };
@@ -52,7 +52,7 @@ pub fn with_good_images(history: &History, waits: &[Wait]) -> Option<&'static st
 fn bad_members(history: &History) -> Vec<String> {
     let (pods, revisions) = (history.all("Pod"), history.all("ControllerRevision"));
     let bad_pods = pods.iter().filter(|pod| is_bad(image(&pod.json()["spec"])));
-    let mut names = Vec::from_iter(bad_pods.map(|pod| pod.id().name.clone()));
+    let mut names: Vec<_> = bad_pods.map(|pod| pod.id().name.clone()).collect();
     for set in history.sets() {
         let current = revisions.iter().find(|it| set["status"]["currentRevision"] == it.id().name);
         if current.is_some_and(|it| image(&it.json()["data"]["spec"]["template"]["spec"]).starts_with("forbidden")) {

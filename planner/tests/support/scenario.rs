@@ -243,7 +243,7 @@ impl AppSpec {
     }
 
     pub fn manifests(&self) -> Vec<Value> {
-        let mut objects = Vec::from_iter(self.sets.iter().flat_map(SetSpec::manifests));
+        let mut objects: Vec<_> = self.sets.iter().flat_map(SetSpec::manifests).collect();
         if let Some(version) = self.config {
             objects.push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "db"}, "data": {"v": version.to_string()}}));
             objects.extend((version >= 2).then(|| {
@@ -279,13 +279,13 @@ impl PolicySpec {
                 "restartOnConfigChange": self.restarts_for_config, "lockScaleDown": self.is_locked,
             })
         };
-        let names = Vec::from_iter(sets.iter().map(|set| set.name));
+        let names: Vec<_> = sets.iter().map(|set| set.name).collect();
         let order = json!([{"name": "StatefulSet/db", "after": ["StatefulSet/db-1"]}]);
         let spec = json!({
             "paused": self.is_paused,
             "budget": {"maxUnavailable": self.budget, "zoneLabel": self.has_zones.then_some("zone")},
             "quorums": self.quorum.map(|size| json!([{"name": "voters", "sets": names, "minSize": size}])),
-            "sets": Value::from_iter(sets.iter().map(own)),
+            "sets": sets.iter().map(own).collect::<Value>(),
             "objects": (self.is_ordered && sets.len() > 1).then_some(order),
         });
         json!({"apiVersion": "stsplan.dev/v1alpha1", "kind": "StatefulApp", "metadata": {"name": "db"}, "spec": spec})
@@ -333,7 +333,7 @@ impl SetSpec {
                 "persistentVolumeClaimRetentionPolicy": (self.delete_when_deleted || self.delete_when_scaled).then_some(retention),
                 "selector": {"matchLabels": labels},
                 "template": {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "db", "image": self.image}]}},
-                "volumeClaimTemplates": (!self.claims.is_empty()).then(|| Value::from_iter(self.claims.iter().map(claim))),
+                "volumeClaimTemplates": (!self.claims.is_empty()).then(|| self.claims.iter().map(claim).collect::<Value>()),
             },
         });
         let budget = json!({

@@ -23,11 +23,10 @@ pub fn post(sandbox: &Sandbox, route: &str, body: Value) -> Result<Value, String
 #[track_caller]
 fn assert_voters(sandbox: &Sandbox, count: usize) {
     let list = post(sandbox, "cluster/member/list", json!({})).unwrap();
-    let mut members = Vec::from_iter(
-        list["members"].as_array().unwrap().iter().map(|it| format!("{} {}", it["name"], it["isLearner"])),
-    );
+    let mut members: Vec<_> =
+        list["members"].as_array().unwrap().iter().map(|it| format!("{} {}", it["name"], it["isLearner"])).collect();
     members.sort();
-    assert_eq!(members, Vec::from_iter((0..count).map(|ordinal| format!("\"etcd-{ordinal}\" null"))));
+    assert_eq!(members, (0..count).map(|ordinal| format!("\"etcd-{ordinal}\" null")).collect::<Vec<_>>());
 }
 
 #[test]
@@ -77,9 +76,12 @@ fn it_grows_shrinks_and_rolls_and_never_loses_its_quorum() {
 
     assert_eq!(writes.failures, [""; 0]);
     let all = post(&sandbox, "kv/range", json!({"key": "AA==", "range_end": "AA=="})).unwrap();
-    let stored = std::collections::BTreeSet::from_iter(
-        all["kvs"].as_array().unwrap().iter().map(|it| it["value"].as_str().unwrap()),
-    );
+    let stored = all["kvs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["value"].as_str().unwrap())
+        .collect::<std::collections::BTreeSet<_>>();
     assert!(writes.acknowledged.into_iter().all(|number| stored.contains(&*key(number))));
 }
 

@@ -43,7 +43,7 @@ fn it_brings_up_a_redis_cluster_that_serves_keys_and_then_grows_its_volumes() {
     (0..30).for_each(|number| assert_eq!(command(&format!("SET key{number} {number}")), "OK"));
     for kind in ["services", "statefulsets", "jobs", "deployments"] {
         assert_eq!(
-            Vec::from_iter(sandbox.each(kind, "/metadata/ownerReferences/0/kind").into_values()),
+            sandbox.each(kind, "/metadata/ownerReferences/0/kind").into_values().collect::<Vec<_>>(),
             ["RedisCluster"]
         );
     }

@@ -39,8 +39,8 @@ fn nodes(sandbox: &Sandbox) -> BTreeMap<String, Node> {
     let node = |(pod, ip): (String, String)| {
         let mut connection = redis(&format!("{ip}:6379"), Some(PASSWORD)).unwrap();
         let text: String = ask(&mut connection, "CLUSTER NODES").unwrap();
-        let words =
-            Vec::from_iter(text.lines().find(|line| line.contains("myself")).unwrap().split(' ').map(String::from));
+        let words: Vec<_> =
+            text.lines().find(|line| line.contains("myself")).unwrap().split(' ').map(String::from).collect();
         (pod, Node { id: words[0].clone(), master: words[3].clone(), slots: words[8..].into(), connection, ip })
     };
     addresses(sandbox, "rc").into_iter().map(node).collect()
@@ -98,7 +98,7 @@ fn a_failover_in_mid_move_hides_no_key(example: &Example, database: u32) {
     apply(&sandbox, example);
     let mut client = Client::of_database(&sandbox, database);
     write_all(&mut client, "kept");
-    let mut masters = Vec::from_iter(nodes(&sandbox).into_values().filter(|node| !node.slots.is_empty()));
+    let mut masters: Vec<_> = nodes(&sandbox).into_values().filter(|node| !node.slots.is_empty()).collect();
     let library = "#!lua name=kept\nredis.register_function{function_name='one', callback=function() return 1 end, flags={'no-writes'}}";
     for master in &mut masters {
         redis::cmd("FUNCTION").arg("LOAD").arg(library).query::<String>(&mut master.connection).unwrap();

@@ -50,7 +50,7 @@ fn offline_plans_from_a_snapshot_and_from_kubectl_match_the_live_one() {
         let changed = web.with(SIZE, "2Gi").with(IMAGE, "app:2").with(REPLICAS, 2);
         let plan =
             sandbox.feed(&format!("stsplan plan --app web -o json {source}"), &[&changed, &password]).exits(0).json();
-        Vec::from_iter(plan["steps"].as_array().unwrap().iter().map(|step| step.with("/unverified", Value::Null)))
+        plan["steps"].as_array().unwrap().iter().map(|step| step.with("/unverified", Value::Null)).collect::<Vec<_>>()
     };
     let live = steps("");
     assert_eq!(live.len(), 8);

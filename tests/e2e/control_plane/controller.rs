@@ -191,7 +191,7 @@ fn an_orphaned_application_stays_and_one_made_under_its_name_is_a_new_one() {
 
     sandbox.converge(&app(&[&set("third")]));
     sandbox.run("kubectl delete statefulapp/web --timeout=60s").exits(0);
-    assert_eq!(Vec::from_iter(sandbox.each("statefulsets", "").into_keys()), ["first", "second"]);
+    assert_eq!(sandbox.each("statefulsets", "").into_keys().collect::<Vec<_>>(), ["first", "second"]);
     assert_eq!(sandbox.claims().len(), 9);
 }
 
@@ -241,8 +241,8 @@ fn a_deletion_while_no_controller_runs_takes_no_more_than_was_asked_for() {
     });
     let _controller = start(&sandbox, "");
     eventually("all have gone", || sandbox.list("statefulapps").is_empty());
-    assert_eq!(Vec::from_iter(sandbox.each("statefulsets", "").into_keys()), ["orphaned"]);
-    let owners = Vec::from_iter(sandbox.claims().into_keys().filter(|name| name.ends_with("-0")));
+    assert_eq!(sandbox.each("statefulsets", "").into_keys().collect::<Vec<_>>(), ["orphaned"]);
+    let owners: Vec<_> = sandbox.claims().into_keys().filter(|name| name.ends_with("-0")).collect();
     assert_eq!(owners, ["data-orphaned-0", "data-retained-0"]);
     eventually("only the cluster's own ConfigMap is left", || sandbox.list("configmaps").len() == 1);
 }

@@ -13,7 +13,7 @@ fn first_versions() -> Vec<PathBuf> {
     let folder = std::env::var_os("STSPLAN_TEST_CORPUS").expect("no corpus was given");
     let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let is_first = |name: &str| name.ends_with(".yaml") && !name.ends_with(".v2.yaml");
-    let mut files = Vec::from_iter(files.filter(|path| is_first(path.to_str().unwrap())));
+    let mut files: Vec<_> = files.filter(|path| is_first(path.to_str().unwrap())).collect();
     files.sort();
     assert!(!files.is_empty());
     files

@@ -56,7 +56,7 @@ fn a_new_service_name_and_a_new_selector_reach_every_pod() {
         let watch = sandbox.watch();
         sandbox.apply(&[&changed]);
         watch.history().assert_rolled(&ALL_THREE);
-        assert_eq!(Vec::from_iter(sandbox.each("pods", "/spec/subdomain").into_values()), ["peers"; 3]);
+        assert_eq!(sandbox.each("pods", "/spec/subdomain").into_values().collect::<Vec<_>>(), ["peers"; 3]);
     }
 }
 

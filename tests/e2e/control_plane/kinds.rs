@@ -66,7 +66,7 @@ fn hooks_run_once_for_each_change_and_a_failed_one_holds_back_the_rest() {
         (hook("before", "pre-install,pre-upgrade"), hook("after", "post-upgrade"), hook("check", "test"));
     let sandbox = installed(&[&set("web"), &before, &after, &test]);
     let first = sandbox.each("jobs", "/metadata/uid");
-    assert_eq!(Vec::from_iter(first.keys()), ["before"]);
+    assert_eq!(first.keys().collect::<Vec<_>>(), ["before"]);
     sandbox.assert_quiet(&[&set("web"), &before, &after, &test]);
 
     let changed = set("web").with(IMAGE, "app:2");

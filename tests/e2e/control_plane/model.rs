@@ -7,7 +7,8 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 use stsplan_planner::Query;
-use stsplan_planner::model::{Outcome, Trial, World};
+use stsplan_planner::model::World;
+use stsplan_planner::seam::model::{Outcome, Trial};
 
 use crate::harness::{Sandbox, setting, side_by_side};
 use crate::scenario::{self, desired};
@@ -60,7 +61,7 @@ impl Ledger {
                 let uids = self.0.entry(name.clone()).or_default();
                 uids.push(object["metadata"]["uid"].clone());
                 uids.dedup();
-                let values = Vec::from_iter(fields.iter().map(|field| object.pointer(field)));
+                let values: Vec<_> = fields.iter().map(|field| object.pointer(field)).collect();
                 summary.insert(name, json!({"incarnation": uids.len(), "values": values}));
             }
         }
@@ -105,11 +106,11 @@ fn compare(seed: u64) {
     let (sandbox, mut modelled, mut ledger) = (Sandbox::direct(), Modelled::default(), Ledger::default());
     for edits in [Vec::new()].iter().chain(&changes) {
         let (manifests, story) = (app.edited(edits).manifests(), format!("scenario {seed}: {edits:?} on {app:?}"));
-        let outcomes = Vec::from_iter((0..INTERLEAVINGS).map(|seed| modelled.after(&manifests, seed)));
+        let outcomes: Vec<_> = (0..INTERLEAVINGS).map(|seed| modelled.after(&manifests, seed)).collect();
         let (code, expected) = (outcomes[0].exit_code, &outcomes[0].summary);
         let apply = || {
             let line = format!("stsplan apply --app db --yes --timeout {}", if code == 4 { "8s" } else { "3m" });
-            let ran = sandbox.feed(&line, &Vec::from_iter(&manifests));
+            let ran = sandbox.feed(&line, &manifests.iter().collect::<Vec<_>>());
             assert_eq!(ran.code, Some(code), "{story}\n{}", ran.text());
         };
         let watch = sandbox.watch();
@@ -122,7 +123,7 @@ fn compare(seed: u64) {
                 break;
             }
             let sides = expected.keys().chain(actual.keys()).map(|name| (name, expected.get(name), actual.get(name)));
-            let differences = Vec::from_iter(sides.filter(|(_, expected, actual)| expected != actual));
+            let differences: Vec<_> = sides.filter(|(_, expected, actual)| expected != actual).collect();
             assert!(attempt < 150, "{story}\n(object, model, cluster): {differences:#?}");
             if code == 4 && attempt % 30 == 0 {
                 apply();

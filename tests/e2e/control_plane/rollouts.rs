@@ -120,8 +120,8 @@ fn each_write_leaves_one_event() {
 fn the_requests_of_a_plan_do_not_grow_with_the_objects() {
     let requests = |count: usize| {
         let objects = (0..count).flat_map(|n| [set(&format!("s{n}")).with(REPLICAS, 1), config(&format!("c{n}"), "x")]);
-        let objects = Vec::from_iter(objects);
-        let objects = Vec::from_iter(&objects);
+        let objects: Vec<_> = objects.collect();
+        let objects: Vec<_> = objects.iter().collect();
         let sandbox = installed(&objects);
         sandbox.proxy.pass_all();
         sandbox.feed("stsplan plan --app web --detailed-exitcode", &objects).exits(0);

@@ -42,7 +42,7 @@ pub(crate) fn changed(id: &ObjectRef, before: &Value, after: &Value) -> Vec<&'st
         _ => &[],
     };
     let differs = |field: &&str| {
-        let path = Vec::from_iter(field.split('.'));
+        let path: Vec<_> = field.split('.').collect();
         before.at(&path) != after.at(&path)
     };
     fields.iter().copied().filter(differs).collect()

@@ -50,7 +50,7 @@ fn rivals(want: &Value, live: &Value, place: Place<'_>) -> Option<Value> {
             key.entries().for_each(|(name, value)| found.put(&[name], value.clone()));
             Some(found)
         };
-        return Some(Vec::from_iter(items.iter().filter_map(of_item)))
+        return Some(items.iter().filter_map(of_item).collect::<Vec<_>>())
             .filter(|found| !found.is_empty())
             .map(Value::Array);
     }

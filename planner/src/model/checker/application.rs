@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::cluster::{Cluster, Name, is_kept, items, manifest_of, name_of, ordinals, parent, partition, ready_since};
 use crate::k8s::object::Object;
-use crate::model::Change;
+use crate::model::journal::Change;
 
 /// Each state of each `Database`, with its place in the history.
 #[derive(Clone, Default)]
@@ -163,9 +163,12 @@ impl View<'_> {
     }
 
     pub fn has_to_hand_over(&self, cluster: &Cluster, is_leaving: bool) -> bool {
-        let leads = |state: &&Value| match self.traits["allHandOver"] == true && !is_leaving {
-            true => state["members"][&self.pod.1]["inMaintenance"] == false,
-            false => state["leader"] == *self.pod.1,
+        let leads = |state: &&Value| {
+            if self.traits["allHandOver"] == true && !is_leaving {
+                state["members"][&self.pod.1]["inMaintenance"] == false
+            } else {
+                state["leader"] == *self.pod.1
+            }
         };
         self.has("handover") && !self.was_alone(cluster) && self.states.iter().all(leads)
     }

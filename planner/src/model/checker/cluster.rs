@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde_json::Value;
 
 use crate::k8s::object::Object;
-use crate::model::Change;
+use crate::model::journal::Change;
 
 /// A namespace and a name.
 pub(in crate::model) type Name = (String, String);

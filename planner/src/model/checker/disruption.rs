@@ -11,7 +11,7 @@ use super::application::{Databases, View};
 use super::cluster::{Cluster, Name, is_kept, manifest_of, ordinals, parent, partition, ready_since};
 use super::{Actor, limits};
 use crate::k8s::object::Object;
-use crate::model::Change;
+use crate::model::journal::Change;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Doom {
@@ -108,15 +108,14 @@ impl Disruptions {
             _ => false,
         };
         self.outsider_rolled |= actor == Actor::Outsider && changes.iter().any(alters_template);
-        let doomed = BTreeMap::from_iter(
-            cluster
-                .pods
-                .iter()
-                .filter_map(|(name, pod)| Some((name.clone(), (pod.uid().to_owned(), doom(name, pod, cluster)?)))),
-        );
+        let doomed: BTreeMap<_, _> = cluster
+            .pods
+            .iter()
+            .filter_map(|(name, pod)| Some((name.clone(), (pod.uid().to_owned(), doom(name, pod, cluster)?))))
+            .collect();
         let is_new =
             |(name, (uid, _)): &(&Name, &(String, Doom))| self.doomed.get(*name).is_none_or(|(old, _)| old != uid);
-        let newly = Vec::from_iter(doomed.iter().filter(is_new));
+        let newly: Vec<_> = doomed.iter().filter(is_new).collect();
         let (mut restarted, mut verdict) = (Vec::new(), Ok(()));
         for (name, (uid, doom)) in newly {
             let is_first_time = self.ever_doomed.insert(uid.clone());
@@ -130,7 +129,9 @@ impl Disruptions {
                         were_ready: &were_ready,
                         doomed: &doomed,
                     };
-                    if let Some(objection) = self.objection(&taking, cluster, manifests).filter(|_| !self.is_destroy) {
+                    if let Some(objection) = self.objection(&taking, cluster, manifests)
+                        && !self.is_destroy
+                    {
                         verdict = Err(objection);
                     }
                     self.outages.entry(name.clone()).or_insert(Outage { since: position, is_ours: true });
@@ -149,7 +150,7 @@ impl Disruptions {
             }
         }
         let unavailable = cluster.members().map(|(name, _)| name).filter(|name| !cluster.is_available(name));
-        let down = BTreeSet::from_iter(unavailable.chain(doomed.keys().cloned()));
+        let down: BTreeSet<_> = unavailable.chain(doomed.keys().cloned()).collect();
         for name in self.outages.keys().filter(|name| !down.contains(*name)) {
             self.recovered.insert(name.clone(), position);
         }
@@ -176,7 +177,10 @@ impl Disruptions {
             }
             // A drain that can't be undone is seen through, whatever the policy has come to say.
             let objection = limits::objection_to_leaving(&self.policy, name, cluster, manifests);
-            if let Some(rule) = objection.filter(|_| self.is_undisturbed && !is_kept(name, manifests)) {
+            if let Some(rule) = objection
+                && self.is_undisturbed
+                && !is_kept(name, manifests)
+            {
                 return Some((2, format!("{pod} was removed, against the rule {rule}")));
             }
         }
@@ -192,7 +196,7 @@ impl Disruptions {
         laggards.retain(|other| self.failed.get(other).is_none_or(|at| *at <= observed_at));
         let mut down = self.obstacles(taking, cluster, manifests);
         let is_out = |other: &&Name| holds("member-ready") && is_kept(other, manifests) && !down.contains(other);
-        down.extend(Vec::from_iter(laggards.iter().filter(is_out)));
+        down.extend(laggards.iter().filter(is_out).collect::<Vec<_>>());
         let of_the_application = database.and_then(|database| {
             let may_leave_first = manifest_of(name, manifests).is_some_and(|set| partition(set) > 0);
             let is_early = is_leaving && self.is_undisturbed && !may_leave_first && holds("fully-updated");
@@ -200,14 +204,17 @@ impl Disruptions {
                 Some(format!("{pod} was taken down while nothing was known of it"))
             } else if holds("handover") && database.has_to_hand_over(cluster, is_leaving) {
                 Some(format!("{pod} was taken down without a handover"))
-            } else if let Some(other) = laggards.first().filter(|_| holds("cluster-healthy")) {
+            } else if let Some(other) = laggards.first()
+                && holds("cluster-healthy")
+            {
                 Some(format!("{pod} was taken down before {} was known to have caught up", other.1))
-            } else {
-                let other = database.outdated_peer(cluster, manifests).filter(|_| is_early)?;
+            } else if is_early && let Some(other) = database.outdated_peer(cluster, manifests) {
                 Some(format!("{pod} left before {} was updated", other.1))
+            } else {
+                None
             }
         });
-        let of_a_restart = || self.objection_to_restart(name, &down, cluster).filter(|_| !is_leaving);
+        let of_a_restart = || if is_leaving { None } else { self.objection_to_restart(name, &down, cluster) };
         let objection = limits::objection(&self.policy, name, is_leaving, &down, cluster);
         objection.or(of_the_application).or_else(of_a_restart).map(|objection| (2, objection))
     }
@@ -243,10 +250,10 @@ impl Disruptions {
                 && self.outages.get(**other).is_some_and(|outage| outage.is_ours)
                 && pod.is_some_and(|pod| cluster.template_of(pod) == Some(template) && ready_since(pod).is_none())
         };
-        let other = down
-            .iter()
-            .find(is_updated)
-            .filter(|_| !holds("budget") && holds("updated-ready") && self.is_undisturbed)?;
+        if holds("budget") || !holds("updated-ready") || !self.is_undisturbed {
+            return None;
+        }
+        let other = down.iter().find(is_updated)?;
         Some(format!("{} was taken down before {}, which was updated, had turned ready", name.1, other.1))
     }
 }

@@ -41,7 +41,8 @@ pub(super) fn objection_to_leaving(
         let kept = cluster.sets.values().filter(|set| stays && manifests.iter().all(|it| it.id() != set.id()));
         let voters = manifests.iter().chain(kept).filter(|it| it.id().kind == "StatefulSet" && votes(&it.id().name));
         let size = |manifest: &Object| {
-            let live = cluster.sets.get(&name_of(manifest)).filter(|_| manifest.json()["spec"]["replicas"].is_null());
+            let is_autoscaled = manifest.json()["spec"]["replicas"].is_null();
+            let live = if is_autoscaled { cluster.sets.get(&name_of(manifest)) } else { None };
             ordinals(live.unwrap_or(manifest).json()).count() as u64
         };
         votes(&set.1) && Some(voters.map(size).sum()) < quorum["minSize"].as_u64()
@@ -73,7 +74,7 @@ pub(super) fn objection(
         votes(&set_of(pod)) && out > 0 && size.saturating_sub(out + usize::from(!is_leaving)) <= size / 2
     };
     let breaches = [
-        ("budget", down.len() >= most(&policy["budget"]).filter(|_| !is_leaving).unwrap_or(1)),
+        ("budget", down.len() >= if is_leaving { 1 } else { most(&policy["budget"]).unwrap_or(1) }),
         (
             "budget",
             Some(down.iter().filter(|other| set_of(other) == set_of(pod)).count()) >= own_budget.or(Some(usize::MAX)),

@@ -12,12 +12,13 @@ mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use self::cluster::{Cluster, Name, items, name_of};
 use self::disruption::Disruptions;
-use super::Change;
+use super::journal::Change;
 use crate::k8s::object::{Object, ObjectRef};
 use crate::k8s::request::ApiError;
 use crate::plan::Plan;
@@ -62,6 +63,9 @@ pub(super) enum Actor {
     Outsider,
 }
 
+/// Whether each member is ready, at one moment.
+pub(super) type Frame = Arc<BTreeMap<Name, bool>>;
+
 /// What the user has run.
 #[derive(Clone, PartialEq)]
 pub(super) enum Command {
@@ -88,7 +92,7 @@ pub(super) struct Checker {
     has_outsider_scaled: bool,
     /// The garbage collector may take a claim some time after the run that let it.
     has_waived_owners: bool,
-    /// A destroy has warned that it forgets what is owed.
+    /// A destroy has warned that it forgets the hooks that have yet to run.
     has_forgotten_debts: bool,
     /// When each claim that an outsider has made appeared.
     outside_claims: BTreeMap<Name, usize>,
@@ -116,7 +120,7 @@ pub(super) struct Checker {
     writes: usize,
     history: Vec<String>,
     /// Each member's readiness, whenever that of any changes.
-    frames: Vec<BTreeMap<Name, bool>>,
+    frames: Vec<Frame>,
     violation: Option<Violation>,
 }
 
@@ -128,7 +132,7 @@ impl Checker {
         Self {
             sets_that_delete: sets_that_delete.collect(),
             disruptions: Disruptions::new(&cluster),
-            frames: vec![cluster.readiness()],
+            frames: vec![cluster.readiness().into()],
             cluster,
             manifests: Vec::new(),
             command: Command::Apply { prunes: false },
@@ -163,7 +167,7 @@ impl Checker {
         &self.history
     }
 
-    pub fn frames(&self) -> &[BTreeMap<Name, bool>] {
+    pub fn frames(&self) -> &[Frame] {
         &self.frames
     }
 
@@ -227,7 +231,7 @@ impl Checker {
             Command::Destroy { .. } => "destroy",
         };
         let waivers = items(&policy["waive"]).iter().filter_map(Value::as_str).map(|rule| format!(" --waive {rule}"));
-        self.history.push(name.to_owned() + &String::from_iter(waivers));
+        self.history.push(name.to_owned() + &waivers.collect::<String>());
         self.disruptions.begin(policy, matches!(command, Command::Destroy { .. }), &self.cluster);
         self.command = command;
     }
@@ -311,6 +315,24 @@ impl Checker {
         }
     }
 
+    pub fn superseded(&mut self) {
+        self.history.push("stops, as the record is not as it left it".into());
+        if self.is_calm {
+            self.broken(4, "with no outside event, it took its own record for another run's".into());
+        }
+    }
+
+    /// Whether every member is available, no procedure is under way, and none of these steps restarts a pod again.
+    pub fn is_whole_before(&self, steps: &[Step]) -> bool {
+        let is_repeated = |step: &Step| {
+            step.action == Action::Bounce
+                && self.restarts.contains_key(&(step.target.namespace.clone(), step.target.name.clone()))
+        };
+        self.cluster.members().all(|(name, _)| self.cluster.is_available(&name))
+            && self.procedures().is_null()
+            && !steps.iter().any(is_repeated)
+    }
+
     pub fn looped(&mut self) {
         self.broken(4, "it goes round and round without converging".into());
     }
@@ -337,7 +359,7 @@ impl Checker {
         if changes.iter().any(|change| {
             change.after.iter().chain(&change.before).any(|o| ["Pod", "StatefulSet"].contains(&&*o.id().kind))
         }) {
-            let frame = self.cluster.readiness();
+            let frame = Arc::new(self.cluster.readiness());
             if self.frames.last() != Some(&frame) {
                 let differs = |(name, ready): &(&Name, &bool)| {
                     self.frames.last().and_then(|last| last.get(*name)) != Some(*ready)
@@ -346,7 +368,7 @@ impl Checker {
                     .iter()
                     .filter(differs)
                     .map(|(name, ready)| format!("{} is {}", name.1, if *ready { "ready" } else { "down" }));
-                self.history.extend(Vec::from_iter(lines));
+                self.history.extend(lines.collect::<Vec<_>>());
                 self.frames.push(frame);
             }
         }
@@ -384,18 +406,24 @@ impl Checker {
                 || (self.has_forgotten_debts && ["handover", "drain"].contains(&rule))
         };
         let gap = match &self.command {
-            Command::Apply { prunes } => outcome::unpruned(&self.manifests, &self.cluster, again)
-                .filter(|_| *prunes)
+            Command::Apply { prunes } => prunes
+                .then(|| outcome::unpruned(&self.manifests, &self.cluster, again))
+                .flatten()
                 .or_else(|| outcome::gap(&self.manifests, &self.cluster, &self.annotated))
                 .or_else(|| self.disruptions.databases.loose_end(&self.cluster, &self.manifests, is_waived)),
             Command::Restart { pods } => unreplaced(pods),
             Command::Destroy { .. } => outcome::unpruned(&[], &self.cluster, again),
         };
         gap.into_iter().for_each(|gap| self.broken(4, format!("it claims to have converged, but {gap}")));
-        let plan = self.plan.as_ref().filter(|_| self.is_calm);
-        let disorder = || outcome::disorder(plan.filter(|_| self.was_whole)?, &self.performed, &self.put_off);
-        let surprise = plan.and_then(|plan| outcome::surprise(plan, &self.performed)).or_else(disorder);
-        surprise.into_iter().for_each(|surprise| self.broken(5, surprise));
+        if let Some(plan) = &self.plan
+            && self.is_calm
+        {
+            let disorder =
+                || if self.was_whole { outcome::disorder(plan, &self.performed, &self.put_off) } else { None };
+            if let Some(surprise) = outcome::surprise(plan, &self.performed).or_else(disorder) {
+                self.broken(5, surprise);
+            }
+        }
         self.disruptions.at_rest();
     }
 }

@@ -171,13 +171,14 @@ fn contains(object: &Value, wanted: &Value, field: &str) -> bool {
 fn set_gap(name: &Name, wanted: &Value, live: &Value, cluster: &Cluster) -> Option<String> {
     let spec = &live["spec"];
     let partition = |spec: &Value| spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64().unwrap_or(0);
-    let images =
-        |template: &Value| Vec::from_iter(items(&template["spec"]["containers"]).iter().map(|c| c["image"].clone()));
+    let images = |template: &Value| {
+        items(&template["spec"]["containers"]).iter().map(|c| c["image"].clone()).collect::<Vec<_>>()
+    };
     let sizes = |spec: &Value| {
         let size = |template: &Value| {
             (template["metadata"]["name"].clone(), bytes(&template["spec"]["resources"]["requests"]["storage"]))
         };
-        Vec::from_iter(items(&spec["volumeClaimTemplates"]).iter().map(size))
+        items(&spec["volumeClaimTemplates"]).iter().map(size).collect::<Vec<_>>()
     };
     let retention = "persistentVolumeClaimRetentionPolicy";
     let mismatches = [
@@ -210,12 +211,11 @@ fn set_gap(name: &Name, wanted: &Value, live: &Value, cluster: &Cluster) -> Opti
         let claims = sizes(spec)
             .into_iter()
             .map(|(template, size)| (format!("{}-{pod_name}", template.as_str().unwrap_or_default()), size));
-        let claims = Vec::from_iter(claims);
-        let mounted = Vec::from_iter(
-            items(&pod.json()["spec"]["volumes"])
-                .iter()
-                .filter_map(|v| v["persistentVolumeClaim"]["claimName"].as_str()),
-        );
+        let claims: Vec<_> = claims.collect();
+        let mounted: Vec<_> = items(&pod.json()["spec"]["volumes"])
+            .iter()
+            .filter_map(|v| v["persistentVolumeClaim"]["claimName"].as_str())
+            .collect();
         let is_own = |claim: &&&str| claim.ends_with(&format!("-{pod_name}"));
         let is_small = |(claim, size): &(String, f64)| {
             let claim = cluster.get("PersistentVolumeClaim", &(name.0.clone(), claim.clone()));

@@ -3,7 +3,7 @@
 use super::cluster::{items, name_of, ordinals};
 use super::{Actor, Checker, Command, limits};
 use crate::k8s::object::Object;
-use crate::model::Change;
+use crate::model::journal::Change;
 
 impl Checker {
     /// `self.cluster` is as it was before the change.
@@ -60,7 +60,9 @@ impl Checker {
     fn judge_rollback(&mut self, Change { before, after }: &Change) {
         let [before, after] = [before, after]
             .map(|it| it.as_ref().map_or(&[][..], |it| items(&it.json()["spec"]["data"]["rolledBackBy"])));
-        if let Some(member) = after.get(before.len()).filter(|_| !self.has_outsider_scaled) {
+        if let Some(member) = after.get(before.len())
+            && !self.has_outsider_scaled
+        {
             self.broken(1, format!("acknowledged writes were rolled back by the old data of {member}"));
         }
     }
@@ -74,7 +76,9 @@ impl Checker {
             self.has_outsider_scaled |= had.as_ref() != Some(&has);
         } else if let Some(claim) = databases.revival(change, &self.cluster) {
             self.broken(1, format!("a member was started on claim {claim}, whose data had been put out for good"));
-        } else if let Some(member) = lost_write.filter(|_| !limits::is_waived(&self.disruptions.policy, "drain")) {
+        } else if let Some(member) = lost_write
+            && !limits::is_waived(&self.disruptions.policy, "drain")
+        {
             self.broken(1, format!("acknowledged writes were lost with {member}, which had their last copy"));
         }
         let manifest = self.manifests.iter().find(|manifest| manifest.id() == set.id());

@@ -27,6 +27,7 @@ const fn gate(
     Gate { guards, rule: Rule { name, waiver, check } }
 }
 
+const EVERY: &[Disruption] = &[Restart, ScaleDown, DrainUnderWay, PodRemoval];
 const LEAVE: &[Disruption] = &[ScaleDown, DrainUnderWay];
 const RESTART_OR_LEAVE: &[Disruption] = &[Restart, ScaleDown, DrainUnderWay];
 /// Data that is on the move is itself ill health, so these gates don't hold a drain that has started.
@@ -35,14 +36,14 @@ const START: &[Disruption] = &[Restart, ScaleDown];
 /// In order: a wait names the first that is shut.
 const GATES: [Gate; 15] = [
     gate("controller-caught-up", None, LEAVE, controller_has_caught_up),
-    gate("no-pod-terminating", None, &[Restart, ScaleDown, DrainUnderWay, PodRemoval], no_pod_is_terminating),
+    gate("no-pod-terminating", None, EVERY, no_pod_is_terminating),
     gate("no-member-leaving", None, LEAVE, no_member_is_leaving),
     gate("no-replacement-due", None, &[Restart], no_replacement_is_due),
     gate("member-answered", Some(Waiver::ClusterHealthy), RESTART_OR_LEAVE, member_has_answered),
     gate("updated-pods-ready", Some(Waiver::UpdatedReady), &[Restart], updated_pods_are_ready),
     gate("budget-has-room", Some(Waiver::Budget), &[Restart], budget_has_room),
     gate("rest-ready", Some(Waiver::Budget), &[ScaleDown, DrainUnderWay, PodRemoval], the_rest_are_ready),
-    gate("one-zone-down", Some(Waiver::Zone), &[Restart], no_other_zone_is_down),
+    gate("one-zone-down", Some(Waiver::Zone), EVERY, no_other_zone_is_down),
     gate("data-elsewhere", Some(Waiver::Drain), LEAVE, data_is_elsewhere),
     gate("majority-stays", Some(Waiver::Quorum), RESTART_OR_LEAVE, majority_stays),
     gate("others-answer-ready", Some(Waiver::ClusterHealthy), RESTART_OR_LEAVE, other_members_answer_ready),
@@ -130,7 +131,12 @@ fn no_other_zone_is_down(candidate: &Candidate<'_>) -> Vec<Blocker> {
         return OPEN;
     }
     let is_elsewhere = |outage: &Outage| candidate.zone.is_none() || outage.zone.as_ref() != candidate.zone;
-    blockers_of(candidate.outages_where(|outage| outage.spends_budget && is_elsewhere(outage)))
+    // As under the budget, members that are to leave don't block each other's removal.
+    let counts = |outage: &Outage| match candidate.disruption {
+        Restart => outage.spends_budget,
+        ScaleDown | DrainUnderWay | PodRemoval => outage.is_staying() && outage.blocker.target != candidate.pod,
+    };
+    blockers_of(candidate.outages_where(|outage| counts(outage) && is_elsewhere(outage)))
 }
 
 /// A member that is down may have writes that no other has, until another is known to be up to date.

@@ -79,7 +79,9 @@ impl NextPod<'_> {
         let amounts = |label: &str| {
             let list = figures.split_once(label).and_then(|(_, rest)| rest.split(", ").next()).unwrap_or_default();
             let pairs = list.split(',').filter_map(|pair| pair.split_once('='));
-            Vec::from_iter(pairs.filter_map(|(resource, amount)| Some((resource, Quantity::parse(amount)?.nanos()))))
+            pairs
+                .filter_map(|(resource, amount)| Some((resource, Quantity::parse(amount)?.nanos())))
+                .collect::<Vec<_>>()
         };
         let rows = amounts(" requested: ").into_iter().zip(amounts(" used: ")).zip(amounts(" limited: "));
         rows.into_iter().all(|(((resource, requested), (_, used)), (_, limit))| {

@@ -28,16 +28,26 @@ pub(super) fn admission(set: &Set, change: Option<&Change>, view: &View<'_>) -> 
         return Admission::NoObjection;
     }
     let ordinal = set.wanted().start;
-    let template = &change.map_or(base.spec(), |change| &change.after["spec"])["template"];
-    let pod = NextPod {
-        workload: base,
-        name: set.pod_name(ordinal),
-        template: with_claims(set, template, ordinal),
-        is_needed: running.is_some(),
-        predecessor: running.map(|member| &member.pod),
-        round: set.members.outdated.len(),
+    let admission_of = |spec: &Value| {
+        let pod = NextPod {
+            workload: base,
+            name: set.pod_name(ordinal),
+            template: with_claims(set, &spec["template"], ordinal),
+            is_needed: running.is_some(),
+            predecessor: running.map(|member| &member.pod),
+            round: set.members.outdated.len(),
+        };
+        pod.admission(view)
     };
-    pod.admission(view)
+    let admission = admission_of(change.map_or(base.spec(), |change| &change.after["spec"]));
+    // A set that is made anew with the old template knows no earlier one, so its held pods come back on that.
+    let keeps_old_template =
+        set.spec.existing.previous.is_none() && set.spec.write.as_ref().is_some_and(|write| write.then.is_some());
+    if keeps_old_template && matches!(admission, Admission::NoObjection) {
+        admission_of(base.spec())
+    } else {
+        admission
+    }
 }
 
 fn with_claims(set: &Set, template: &Value, ordinal: Ordinal) -> Value {

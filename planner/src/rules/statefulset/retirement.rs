@@ -16,7 +16,6 @@ use crate::plan::step::{Action, Step};
 use crate::plan::waits::Wait;
 use crate::plan::warnings::Warn;
 use crate::planted::Bug;
-use crate::policy::hook::Hook;
 use crate::policy::profile::OldData;
 use crate::policy::sets::{WhenReused, WhenScaled};
 use crate::rules::disruption::outage::MOST_BLOCKERS;
@@ -94,7 +93,7 @@ fn is_in_a_leavers_way(set: &Set, claim: &Claim) -> bool {
         && set.spec.wanted.has_template(&claim.template)
 }
 
-/// Whether old data could win over newer, and only the record can tell which members were drained.
+/// Whether old data could win over newer, on a claim that a member left without its being retired.
 fn may_old_data_win(set: &Set) -> bool {
     set.spec.manifest().is_some()
         && set.application.answer.is_some()
@@ -130,11 +129,6 @@ pub(super) fn undrained(set: &Set, mut undrained: BTreeSet<Ordinal>) -> BTreeSet
     let is_changing = set.spec.write.is_some() || set.current() != set.wanted();
     if may_old_data_win(set) && (is_changing || !undrained.is_empty()) {
         undrained.extend(set.current().iter().chain(set.wanted().iter()));
-    }
-    // With `Retire`, the claim's own annotation says which were drained, and a person can take that back.
-    let is_noting_drains = set.application.profile.has(Hook::Drain) && !set.policy.retires_claims();
-    if is_noting_drains && (set.spec.is_removed() || may_old_data_win(set)) {
-        undrained.retain(|member| !Life::of(set, *member).is_to_leave());
     }
     undrained
 }

@@ -1,0 +1,5 @@
+//! How adapters reach pods.
+
+pub(crate) mod http;
+pub(crate) mod link;
+mod tls;

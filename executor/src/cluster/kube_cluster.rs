@@ -1,0 +1,318 @@
+//! A real API server, through kube's client. Objects stay raw JSON, so that one that is odd breaks no list.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use futures::stream::{self, BoxStream};
+use futures::{AsyncBufReadExt, StreamExt, future};
+use http::Method;
+use http::header::{CONTENT_TYPE, DATE, USER_AGENT};
+use hyper::body::Bytes;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::AttachParams;
+use kube::client::AuthError;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+use stsplan_planner::seam::{self, FIELD_MANAGER, Kinds};
+use stsplan_planner::{ApiError, Object, ObjectRef, Query, Request, Verb};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::{Instant, timeout};
+
+use super::api::{Api, Listing, WatchEvent};
+use super::discovery::{Discovery, Resources};
+use super::{Cluster, Output, Stream, connection};
+
+/// kube has no read timeout of its own.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
+/// A watch that has silently died is found out after this long.
+const WATCH_SECONDS: u64 = 30;
+const LARGEST_OUTPUT: u64 = 16 << 20;
+const PAGE_SIZE: usize = 1000;
+const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// A [`Cluster`] that is a real API server.
+pub struct KubeCluster {
+    pub(crate) client: kube::Client,
+    discovery: Arc<Discovery>,
+    /// The server's time at some instant, from its Date headers. Its timestamps are compared with this clock.
+    clock: Mutex<Option<(SystemTime, Instant)>>,
+}
+
+impl KubeCluster {
+    /// Turns off the client's own retries, which would send a refused eviction again minutes later.
+    ///
+    /// As with any client of kube's, a program that has both of rustls's providers has to install one as the default first.
+    pub fn new(mut config: kube::Config) -> Result<Self, ApiError> {
+        config.default_retry = false;
+        config
+            .headers
+            .push((USER_AGENT, http::HeaderValue::from_static(concat!("stsplan/", env!("CARGO_PKG_VERSION")))));
+        Ok(Self::over(connection::client(config).map_err(|error| unanswered(&error))?, Arc::default()))
+    }
+
+    pub(crate) fn over(client: kube::Client, discovery: Arc<Discovery>) -> Self {
+        Self { client, discovery, clock: Mutex::default() }
+    }
+
+    pub(crate) async fn call(
+        &self,
+        method: Method,
+        url: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Value, ApiError> {
+        match serde_json::from_slice(&self.exchange(method, url, body).await?) {
+            Ok(reply @ Value::Object(_)) => Ok(reply),
+            _ => Err(ApiError::new(0, "the reply is not a Kubernetes object")),
+        }
+    }
+
+    /// The body of a reply that says that the request has worked.
+    pub(crate) async fn exchange(
+        &self,
+        method: Method,
+        url: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Bytes, ApiError> {
+        let request = http::Request::builder().method(method).uri(url);
+        let request = match body {
+            Some((media_type, json)) => request.header(CONTENT_TYPE, media_type).body(json.to_string().into_bytes()),
+            None => request.body(Vec::new()),
+        };
+        let request = request.map_err(|error| ApiError::new(400, error.to_string()))?;
+        let exchange = async {
+            let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
+            Ok::<_, kube::Error>((head, body.collect_bytes().await?))
+        };
+        let late = |_| ApiError::new(0, format!("no answer within {}s", REQUEST_TIMEOUT.as_secs()));
+        let (head, bytes) =
+            timeout(REQUEST_TIMEOUT, exchange).await.map_err(late)?.map_err(|error| unanswered(&error))?;
+        head.headers.get(DATE).into_iter().for_each(|date| self.set_clock(date.as_bytes()));
+        if head.status.is_success() {
+            Ok(bytes)
+        } else {
+            Err(seam::api_error(head.status.as_u16(), &serde_json::from_slice(&bytes).unwrap_or_default()))
+        }
+    }
+
+    /// Each header is rounded down to the second, so the latest estimate is the best, unless the clock was set back.
+    fn set_clock(&self, date: &[u8]) {
+        let Ok(date) = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date) else { return };
+        let date = SystemTime::from(date);
+        let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        let estimate = clock.map(|(time, at)| time + at.elapsed());
+        if estimate.is_none_or(|estimate| date > estimate || date + REQUEST_TIMEOUT < estimate) {
+            *clock = Some((date, Instant::now()));
+        }
+    }
+
+    /// Asks again if `needed` is not in the last answer, or is not given, as a CRD may be new.
+    async fn resources(&self, api_version: &str, needed: Option<&str>) -> Result<Arc<Resources>, ApiError> {
+        if let Some(known) = self.discovery.known(api_version, needed) {
+            return Ok(known);
+        }
+        match self.call(Method::GET, &root(api_version), None).await {
+            Err(error) if error.code == 404 => Ok(self.discovery.learn(api_version, &Value::Null)),
+            reply => Ok(self.discovery.learn(api_version, &reply?)),
+        }
+    }
+
+    async fn collection(&self, api_version: &str, kind: &str, namespace: &str) -> Result<String, ApiError> {
+        let resources = self.resources(api_version, Some(kind)).await?;
+        let not_served = || ApiError::new(404, format!("the server has no kind {kind} in {api_version}"));
+        let plural = &resources.get(kind).ok_or_else(not_served)?.plural;
+        let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{}", encode(namespace)) };
+        Ok(format!("{}{scope}/{}", root(api_version), encode(plural)))
+    }
+
+    fn pods(&self, pod: &ObjectRef) -> kube::Api<Pod> {
+        kube::Api::namespaced(self.client.clone(), &pod.namespace)
+    }
+
+    async fn list_url(&self, query: &Query) -> Result<String, ApiError> {
+        let mut url = self.collection(&query.api_version, &query.kind, &query.namespace).await? + "?";
+        url.extend(query.name.iter().map(|name| format!("fieldSelector={}&", encode(&name_selector(name)))));
+        url.extend(query.label.iter().map(|label| format!("labelSelector={}&", encode(label))));
+        Ok(url)
+    }
+
+    async fn read(&self, query: &Query) -> Result<Listing, ApiError> {
+        if let (Some(name), None) = (&query.name, &query.label) {
+            // A right to get one object is granted more readily than a right to list its kind.
+            let url = self.collection(&query.api_version, &query.kind, &query.namespace).await?;
+            let object = self.call(Method::GET, &format!("{url}/{}", encode(name)), None).await?;
+            return Ok(Listing { objects: Object::new(object).into_iter().collect(), version: String::new() });
+        }
+        let url = self.list_url(query).await?;
+        let (mut listing, mut token) = (Listing::default(), String::new());
+        loop {
+            let mut page =
+                self.call(Method::GET, &format!("{url}limit={PAGE_SIZE}&continue={}", encode(&token)), None).await?;
+            // To take a reply that is no list for an empty one would plan to create everything.
+            let items = match page.get_mut("items").map(Value::take) {
+                Some(Value::Array(items)) => items,
+                Some(Value::Null) => Vec::new(),
+                _ => return Err(ApiError::new(0, "the reply is not a list")),
+            };
+            listing.objects.extend(items.into_iter().filter_map(|item| typed(item, query)));
+            listing.version = page["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
+            match page["metadata"]["continue"].as_str() {
+                Some(next) if !next.is_empty() && next != token => token = next.into(),
+                _ => return Ok(listing),
+            }
+        }
+    }
+}
+
+impl Cluster for KubeCluster {}
+
+impl Api for KubeCluster {
+    async fn kinds(&self, api_version: &str) -> Result<Kinds, ApiError> {
+        let resources = self.resources(api_version, None).await?;
+        Ok(resources.iter().map(|(kind, resource)| (kind.clone(), resource.is_namespaced)).collect())
+    }
+
+    async fn list(&self, query: &Query) -> Result<Listing, ApiError> {
+        match self.read(query).await {
+            Err(error) if error.code == 404 => Ok(Listing::default()),
+            result => result,
+        }
+    }
+
+    fn watch(&self, query: &Query, version: &str) -> BoxStream<'_, WatchEvent> {
+        let (query, version) = (query.clone(), encode(version));
+        let open = async move {
+            let url = self.list_url(&query).await.ok()?;
+            let url = format!("{url}watch=true&resourceVersion={version}&timeoutSeconds={WATCH_SECONDS}");
+            let lines = self.client.request_stream(http::Request::get(url).body(Vec::new()).ok()?).await.ok()?.lines();
+            Some(
+                lines
+                    .map(move |line| watch_event(&line.ok()?, &query))
+                    .take_while(|event| future::ready(event.is_some())),
+            )
+        };
+        let events = stream::once(open).filter_map(future::ready).flatten().filter_map(future::ready);
+        events.take_until(tokio::time::sleep(Duration::from_secs(WATCH_SECONDS + 5))).boxed()
+    }
+
+    async fn send(&self, request: &Request) -> Result<Value, ApiError> {
+        let id = &request.target;
+        let collection = self.collection(&id.api_version, &id.kind, &id.namespace).await?;
+        let object = format!("{collection}/{}", encode(&id.name));
+        let write = format!("fieldManager={FIELD_MANAGER}&fieldValidation=Strict");
+        let (method, url, media_type) = match request.verb {
+            Verb::Apply => (Method::PATCH, format!("{object}?{write}&force=true"), "application/apply-patch+yaml"),
+            Verb::Patch => (Method::PATCH, format!("{object}?{write}"), "application/merge-patch+json"),
+            Verb::Create => (Method::POST, format!("{collection}?{write}"), "application/json"),
+            Verb::Evict => (Method::POST, format!("{object}/eviction?"), "application/json"),
+            Verb::Delete => (Method::DELETE, format!("{object}?"), "application/json"),
+            verb => return Err(ApiError::new(405, format!("{verb:?} is not supported"))),
+        };
+        let url = if request.dry_run { url + "&dryRun=All" } else { url };
+        self.call(method, &url, Some((media_type, &request.body))).await
+    }
+
+    async fn connect(&self, pod: &ObjectRef, port: u16) -> Result<Box<dyn Stream>, ApiError> {
+        let mut tunnel =
+            self.pods(pod).portforward(&pod.name, &[port]).await.map_err(|it| unopened("portforward", &it))?;
+        Ok(Box::new(tunnel.take_stream(port).ok_or_else(|| ApiError::new(0, "the tunnel has no stream"))?))
+    }
+
+    async fn exec(&self, pod: &ObjectRef, container: &str, command: &[String]) -> Result<Output, ApiError> {
+        let options = AttachParams::default().container(container);
+        let mut process =
+            self.pods(pod).exec(&pod.name, command, &options).await.map_err(|it| unopened("exec", &it))?;
+        let (stdout, stderr, end) = (process.stdout(), process.stderr(), process.take_status());
+        let (stdout, stderr) = tokio::try_join!(read_all(stdout), read_all(stderr))?;
+        let status = serde_json::json!(future::OptionFuture::from(end).await.flatten());
+        let mut causes = status["details"]["causes"].as_array().into_iter().flatten();
+        let code = causes
+            .find(|cause| cause["reason"] == "ExitCode")
+            .and_then(|cause| cause["message"].as_str()?.parse().ok());
+        let code = code.or((status["status"] == "Success").then_some(0));
+        let failure = || ApiError::new(0, status["message"].as_str().unwrap_or("the command's end was not seen"));
+        Ok(Output { code: code.ok_or_else(failure)?, stdout, stderr })
+    }
+
+    fn now(&self) -> SystemTime {
+        let clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        clock.map_or_else(SystemTime::now, |(time, at)| time + at.elapsed())
+    }
+}
+
+pub(crate) fn encode(text: &str) -> String {
+    utf8_percent_encode(text, UNRESERVED).to_string()
+}
+
+pub(crate) fn name_selector(name: &str) -> String {
+    format!("metadata.name={}", name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\="))
+}
+
+fn root(api_version: &str) -> String {
+    match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", encode(group), encode(version)),
+        None => format!("/api/{}", encode(api_version)),
+    }
+}
+
+/// The items of a list don't say what they are.
+fn typed(mut item: Value, query: &Query) -> Option<Object> {
+    let fields = item.as_object_mut()?;
+    fields.insert("apiVersion".into(), query.api_version.as_str().into());
+    fields.insert("kind".into(), query.kind.as_str().into());
+    Object::new(item)
+}
+
+fn watch_event(line: &str, query: &Query) -> Option<WatchEvent> {
+    let mut event: Value = serde_json::from_str(line).ok()?;
+    let object = typed(event.get_mut("object")?.take(), query)?;
+    match event["type"].as_str()? {
+        "ADDED" | "MODIFIED" => Some(WatchEvent::Changed(object)),
+        "DELETED" => Some(WatchEvent::Gone(object.id().clone())),
+        _ => None,
+    }
+}
+
+async fn read_all(output: Option<impl AsyncRead + Unpin>) -> Result<String, ApiError> {
+    let (mut bytes, Some(output)) = (Vec::new(), output) else { return Ok(String::new()) };
+    match output.take(LARGEST_OUTPUT).read_to_end(&mut bytes).await {
+        Ok(length) if (length as u64) < LARGEST_OUTPUT => Ok(String::from_utf8_lossy(&bytes).into()),
+        Ok(_) => Err(ApiError::new(0, "the command's output is too large")),
+        Err(error) => Err(ApiError::new(0, error.to_string())),
+    }
+}
+
+fn unopened(subresource: &str, error: &kube::Error) -> ApiError {
+    let kube::Error::Api(status) = error else { return unanswered(error) };
+    // The server names only the first right that is missing.
+    let advice = match status.code {
+        403 => format!("; it takes the rights to get and create pods/{subresource}"),
+        _ => String::new(),
+    };
+    ApiError::new(status.code, format!("{subresource}: {}{advice}", status.message))
+}
+
+/// The innermost cause is the one that says something, such as "Connection refused".
+fn unanswered(error: &kube::Error) -> ApiError {
+    let mut cause: &dyn std::error::Error = error;
+    while let Some(inner) = cause.source() {
+        cause = inner;
+        if let Some(failure) = cause.downcast_ref().and_then(credential_failure) {
+            return ApiError::new(
+                0,
+                format!("the kubeconfig's credential plugin {failure}; run it by hand to see more"),
+            );
+        }
+    }
+    let first_line = cause.to_string().lines().next().unwrap_or_default().to_owned();
+    ApiError::new(0, format!("no answer from the API server: {first_line}"))
+}
+
+/// kube's own words for these quote the plugin's arguments, environment and output, and so its token.
+fn credential_failure(error: &AuthError) -> Option<String> {
+    match error {
+        AuthError::AuthExecRun { out, .. } => Some(format!("has failed with {}", out.status)),
+        AuthError::AuthExec(_) => Some("has failed".into()),
+        AuthError::AuthExecParse(_) | AuthError::ParseTokenKey(_) => Some("has printed no credential".into()),
+        _ => None,
+    }
+}

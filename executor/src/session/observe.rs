@@ -1,0 +1,149 @@
+//! Observing one application: fetching what the planner asks for, and watching it change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use stsplan_planner::seam::observation::{self, learn};
+use stsplan_planner::seam::{self, DryRun, Next, Pass, Questions, Reply, next};
+use stsplan_planner::{Notice, Plan, Probe, Query};
+use tokio::time::{Instant, sleep};
+
+use super::{CONCURRENCY, Session};
+use crate::adapters;
+use crate::cluster::api::{Listing, WatchEvent};
+use crate::cluster::{Cluster, patiently};
+use crate::error::Error;
+
+/// Some waits end by the clock alone, such as `minReadySeconds`.
+const TICK: Duration = Duration::from_millis(500);
+const SLOW_PASS: Duration = Duration::from_millis(100);
+
+impl<C: Cluster> Session<'_, C> {
+    /// Reads everything anew. Nothing is ever sent on the strength of a watch, which may lag.
+    pub(crate) async fn observe(&mut self) -> Result<Pass, Error> {
+        observation::forget_objects(&mut self.observed);
+        self.begin_observation();
+        loop {
+            match next(&self.desired, &self.observed) {
+                Next::Ask(questions) => self.answer(questions).await?,
+                Next::Act(pass) => return Ok(*pass),
+            }
+        }
+    }
+
+    pub(super) fn begin_observation(&mut self) {
+        self.versions.clear();
+        self.planned = None;
+        self.observed.set_time(self.cluster.now());
+    }
+
+    pub(super) async fn answer(&mut self, Questions { queries, dry_runs, probes }: Questions) -> Result<(), Error> {
+        self.fetch(queries, dry_runs).await?;
+        self.probe(&probes).await;
+        self.observed.set_time(self.cluster.now());
+        Ok(())
+    }
+
+    async fn probe(&mut self, probes: &[Arc<Probe>]) {
+        self.probing = probes.iter().map(|probe| probe.cluster.clone()).collect();
+        let answers = join_all(probes.iter().map(|probe| adapters::facts(self.cluster, self.adapter, probe))).await;
+        self.probing.clear();
+        for (probe, facts) in probes.iter().zip(answers) {
+            learn(&mut self.observed, Reply::Facts(probe.clone(), facts));
+        }
+    }
+
+    async fn fetch(&mut self, queries: Vec<Query>, dry_runs: Vec<DryRun>) -> Result<(), Error> {
+        let cluster = self.cluster;
+        let rehearse = |dry_run: DryRun| async move {
+            let result = match cluster.send(&dry_run.request).await {
+                Err(error) if seam::is_outage(&error) => patiently(|| cluster.send(&dry_run.request)).await,
+                result => result,
+            };
+            (dry_run, result)
+        };
+        let verdicts = stream::iter(dry_runs).map(rehearse).buffer_unordered(CONCURRENCY).collect::<Vec<_>>();
+        let (listings, verdicts) = tokio::join!(lists(cluster, queries), verdicts);
+        for (query, listing) in listings? {
+            let Some(listing) = listing else {
+                learn(&mut self.observed, Reply::Forbidden(query));
+                continue;
+            };
+            self.versions.push((query.clone(), listing.version));
+            learn(&mut self.observed, Reply::List(query, listing.objects));
+        }
+        for (dry_run, result) in verdicts {
+            learn(&mut self.observed, Reply::DryRun(dry_run, result));
+        }
+        Ok(())
+    }
+
+    /// Follows the last observation's lists for as long as there is only waiting to do, and reports each pass.
+    pub(crate) async fn wait(&mut self, mut report: impl FnMut(&[Notice], &dyn Fn() -> Plan)) {
+        let cluster = self.cluster;
+        let watch =
+            |(query, version): &(Query, String)| cluster.watch(query, version).map(Some).chain(stream::iter([None]));
+        let watches: Vec<_> = self.versions.iter().filter(|(_, version)| !version.is_empty()).map(watch).collect();
+        let mut events = stream::select_all(watches).chain(stream::iter([None])).ready_chunks(4096);
+        loop {
+            for event in tokio::time::timeout(TICK, events.next()).await.ok().flatten().unwrap_or_default() {
+                match event {
+                    Some(WatchEvent::Changed(object)) => self.observed.insert(object),
+                    Some(WatchEvent::Gone(id)) => self.observed.remove(&id),
+                    // A watch that always fails at once turns this into polling.
+                    None => return sleep(TICK).await,
+                }
+            }
+            let start = Instant::now();
+            match self.poll().await {
+                Some(pass) if pass.only_waits() => report(&pass.waiting_on, &|| self.last_plan()),
+                _ => return,
+            }
+            // A large application always has news, and would otherwise keep a core busy.
+            if start.elapsed() > SLOW_PASS {
+                sleep(TICK).await;
+            }
+        }
+    }
+
+    /// Asks the applications again, as their health has no watch, and reads no object. `None` if it would have to.
+    pub(crate) async fn poll(&mut self) -> Option<Pass> {
+        self.observed.set_time(self.cluster.now());
+        observation::forget_facts(&mut self.observed);
+        loop {
+            match next(&self.desired, &self.observed) {
+                Next::Act(pass) => return Some(*pass),
+                Next::Ask(Questions { probes, .. }) if probes.is_empty() => return None,
+                Next::Ask(Questions { probes, .. }) => self.probe(&probes).await,
+            }
+        }
+    }
+}
+
+/// `None` for an optional list that is forbidden.
+pub(super) async fn lists(
+    cluster: &impl Cluster,
+    queries: impl IntoIterator<Item = Query>,
+) -> Result<Vec<(Query, Option<Listing>)>, Error> {
+    let list = |query: Query| async move {
+        match patiently(|| cluster.list(&query)).await {
+            Ok(listing) => Ok((query, Some(listing))),
+            Err(error) if error.code == 403 && query.optional => Ok((query, None)),
+            Err(source) => {
+                let objects = query
+                    .name
+                    .as_ref()
+                    .map_or_else(|| format!("the {} objects", query.kind), |name| format!("{}/{name}", query.kind));
+                let place = if query.namespace.is_empty() {
+                    String::new()
+                } else {
+                    format!(" in namespace {}", query.namespace)
+                };
+                Err(Error::Request { action: format!("read {objects}{place}"), source })
+            }
+        }
+    };
+    stream::iter(queries.into_iter().collect::<Vec<_>>()).map(list).buffered(CONCURRENCY).try_collect().await
+}

@@ -1,0 +1,214 @@
+//! All that the `stsplan` crate and this project's tests use of the planner, beyond its public items.
+//!
+//! It is for the same version of that crate alone, and may change in any release.
+
+pub use crate::engine::attempt::Attempt;
+pub use crate::engine::decide::{Next, Pass, Questions, next};
+pub use crate::engine::driver::{Driver, Instruction, Stop};
+pub use crate::input::manifests::MAX_INPUT_BYTES;
+pub use crate::k8s::request::FIELD_MANAGER;
+pub use crate::k8s::store::Kinds;
+pub use crate::policy::app::APP_LABEL;
+pub use crate::report::printable;
+pub use crate::state::observed::{DryRun, Reply};
+pub use crate::state::scrubber::Scrubber;
+pub use crate::state::snapshot::MAX_STATE_BYTES;
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::k8s::object::ObjectRef;
+use crate::k8s::request::ApiError;
+use crate::policy::app::App;
+
+/// The Lease that keeps two executors off the application.
+pub fn lease_of(app: &App) -> ObjectRef {
+    app.lease()
+}
+
+/// The ConfigMap that holds the application's record.
+pub fn record_of(app: &App) -> ObjectRef {
+    app.record()
+}
+
+/// The error that a `Status` object stands for.
+pub fn api_error(code: u16, status: &Value) -> ApiError {
+    ApiError::from_status(code, status)
+}
+
+/// Whether the server has given no verdict, so that a dry run is worth sending again.
+pub fn is_outage(error: &ApiError) -> bool {
+    error.is_outage()
+}
+
+/// Reading manifests, and settling them against a cluster.
+pub mod manifests {
+    use super::{BTreeSet, Value};
+    use crate::input::{manifests::Manifests, placement::Placement};
+    use crate::k8s::{error::InputError, request::Query};
+    use crate::state::observed::Observed;
+
+    /// Has the plan warn that this folder has manifests, and was not read.
+    pub fn skip_folder(manifests: &mut Manifests, name: String) {
+        manifests.skipped_folders.push(name);
+    }
+
+    /// Adds a StatefulApp as an API server has sent it. It fails if there is a Secret in it.
+    pub fn add_resource(manifests: &mut Manifests, name: &str, json: &str) -> Result<(), InputError> {
+        manifests.add_stored(name, json)?;
+        manifests.check_for_secrets()
+    }
+
+    /// One StatefulApp that holds them all.
+    pub fn wrapped(manifests: &Manifests, placement: &Placement) -> Result<Value, InputError> {
+        manifests.wrapped(placement)
+    }
+
+    /// The API versions whose kinds have to be observed first.
+    pub fn api_versions(manifests: &Manifests) -> BTreeSet<String> {
+        manifests.objects.iter().map(|(object, _)| object.id().api_version.clone()).collect()
+    }
+
+    /// The lists that have to be observed next, to infer the application's name.
+    pub fn queries(
+        manifests: &Manifests,
+        placement: &Placement,
+        observed: &Observed,
+    ) -> Result<BTreeSet<Query>, InputError> {
+        manifests.queries(placement, observed)
+    }
+}
+
+/// Keeping an observation up to date.
+pub mod observation {
+    use super::Reply;
+    use crate::k8s::request::Query;
+    use crate::policy::app::App;
+    use crate::report::status::Status;
+    use crate::state::observed::Observed;
+
+    /// Adds what has been found out.
+    pub fn learn(observed: &mut Observed, reply: Reply) {
+        observed.learn(reply);
+    }
+
+    /// Forgets all that no watch tells of.
+    pub fn forget_facts(observed: &mut Observed) {
+        observed.forget_facts();
+    }
+
+    /// Forgets the objects too, so that they are read again.
+    pub fn forget_objects(observed: &mut Observed) {
+        observed.forget_objects();
+    }
+
+    /// The lists that a snapshot holds besides those that its manifests need.
+    pub fn snapshot_queries(observed: &Observed) -> Vec<Query> {
+        observed.snapshot_queries()
+    }
+
+    /// `None` if there is no such application. `observed` is for [`unchanged`](super::desired::unchanged).
+    pub fn status(app: &App, observed: &Observed) -> Option<Status> {
+        Status::of(app, observed)
+    }
+}
+
+/// The desired states that need no manifests.
+pub mod desired {
+    use super::BTreeSet;
+    use crate::input::desired::Desired;
+    use crate::policy::app::App;
+    use crate::state::observed::Observed;
+
+    /// As it is. Its plan holds only what an interrupted run has left.
+    pub fn unchanged(app: App) -> Desired {
+        Desired::unchanged(app)
+    }
+
+    /// With each of its sets' pods replaced. `observed` is for [`unchanged`].
+    pub fn restarted(app: App, observed: &Observed) -> Desired {
+        Desired::restarted(app, observed)
+    }
+
+    /// With only what is under way finished or undone.
+    pub fn recovered(app: App) -> Desired {
+        Desired::recovered(app)
+    }
+
+    /// Gone, where a policy that is newer than the record's lets only these sets' claims go.
+    pub fn destroyed_within(app: App, sets: BTreeSet<String>) -> Desired {
+        Desired::destroyed_within(app, sets)
+    }
+}
+
+/// What the controller's status says of a plan.
+pub mod plans {
+    use crate::plan::Plan;
+
+    /// The headline, without the application's name.
+    pub fn summary(plan: &Plan) -> String {
+        plan.summary()
+    }
+
+    /// A short digest of the manifests and of the steps.
+    pub fn approval_code(plan: &Plan) -> String {
+        plan.approval_code()
+    }
+
+    /// Whether any step disrupts, destroys or can't be undone, or may come to.
+    pub fn needs_approval(plan: &Plan) -> bool {
+        plan.needs_approval()
+    }
+}
+
+/// Driving the model by hand.
+pub mod model {
+    use super::Kinds;
+
+    use crate::engine::frontier::Operation;
+    use crate::k8s::object::Object;
+    use crate::k8s::request::{Query, Request};
+    use crate::model::World;
+    pub use crate::model::faults::Fault;
+    pub use crate::model::journal::Change;
+    pub use crate::model::trial::{Outcome, Trial};
+    #[cfg(feature = "planted-faults")]
+    pub use crate::planted::Bug;
+    use crate::state::facts::{Facts, HookCall, Probe};
+
+    /// Lets one controller make one write. `choice` picks among those that have one to make. False if none has.
+    pub fn step(world: &mut World, choice: u64) -> bool {
+        world.step(choice)
+    }
+
+    /// The changes since the last call, in order.
+    pub fn take_changes(world: &mut World) -> Vec<Change> {
+        world.take_changes()
+    }
+
+    /// The kinds that an API version serves.
+    pub fn kinds(world: &World, api_version: &str) -> Kinds {
+        world.kinds(api_version)
+    }
+
+    /// Whether a list would hold this object.
+    pub fn is_listed(object: &Object, query: &Query) -> bool {
+        query.matches(object)
+    }
+
+    /// What the model's application says.
+    pub fn facts(world: &mut World, probe: &Probe) -> Result<Facts, String> {
+        world.facts(probe)
+    }
+
+    /// Runs a hook on the model's application.
+    pub fn call(world: &mut World, call: &HookCall) -> Result<(), String> {
+        world.call(call)
+    }
+
+    /// The writes that an operation would send.
+    pub fn requests(operation: &Operation) -> &[Request] {
+        &operation.requests
+    }
+}
