@@ -136,7 +136,7 @@ async fn nothing_is_sent_after_a_failed_swap_of_the_record() {
     cluster.fail_after(Verb::Patch, 0, ApiError::new(409, "modified"));
     apply(&cluster, &[&set("web").with(REPLICAS, 2)]).await.unwrap_err();
     let targets: BTreeSet<_> = cluster.writes()[writes..].iter().map(|write| write.target.to_string()).collect();
-    assert_eq!(targets.collect::<Vec<_>>(), ["ConfigMap/stsplan.web", "Lease/stsplan.web"]);
+    assert_eq!(targets.into_iter().collect::<Vec<_>>(), ["ConfigMap/stsplan.web", "Lease/stsplan.web"]);
 }
 
 #[tokio::test(start_paused = true)]

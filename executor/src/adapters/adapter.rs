@@ -3,7 +3,7 @@
 use futures::future::BoxFuture;
 use stsplan_planner::{Facts, HookCall, Probe};
 
-use super::Link;
+use super::transport::link::Link;
 
 /// What an adapter returns. An error is shown as the reason for a wait, and the adapter is then asked again.
 pub type Answer<'a, T> = BoxFuture<'a, Result<T, String>>;

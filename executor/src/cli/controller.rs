@@ -19,7 +19,7 @@ pub async fn run(connection: &Connection, settings: Controller) -> Result<(), Fa
     let (cluster, home) = connection.open_if(acts_as_itself).await?;
     let mut options = Options::new(&settings.lease, &home);
     (options.namespaces, options.selector, options.address) =
-        (namespaces.collect::<Vec<_>>(), settings.selector, settings.listen);
+        (namespaces.into_iter().collect::<Vec<_>>(), settings.selector, settings.listen);
 
     // kube's own lines repeat at every retry, and may quote a reply.
     let only_ours = Targets::new().with_target("stsplan", LevelFilter::INFO);

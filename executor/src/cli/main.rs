@@ -161,12 +161,12 @@ fn offline<T>(
     state: &Path,
     work: fn(&Desired, &Observed) -> T,
 ) -> Result<T, Failure> {
-    let manifests = input::manifests(source)?;
     let mut observed = Observed::default();
     observed.set_time(SystemTime::now());
+    // The state comes first, as it takes the most memory while it is being read.
     let namespace = observed.read(&input::name_of(state), &input::read(state, MAX_STATE_BYTES)?)?;
     let namespace = connection.given_namespace().map(String::from).or(namespace).unwrap_or_else(|| "default".into());
-    let desired = Desired::new(&manifests, &connection.placement(source, namespace), &observed)?;
+    let desired = Desired::new(&input::manifests(source)?, &connection.placement(source, namespace), &observed)?;
     observed.unredact(&desired);
     Ok(work(&source.waivers.rules.iter().copied().fold(desired, Desired::waiving), &observed))
 }

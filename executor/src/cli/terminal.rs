@@ -59,13 +59,13 @@ pub fn confirm() -> Result<(), Failure> {
     }
 }
 
-/// A line every second, so a rehearsal that ends sooner prints none.
+/// A line for each tenth of the writes. A small change is rehearsed too soon to need any.
 pub fn rehearsal_progress() -> impl FnMut(usize, usize) {
-    let mut last = Instant::now();
+    const FEWEST_WRITES: usize = 50;
+    let mut told = None;
     move |done, total| {
-        if last.elapsed() >= Duration::from_secs(1) {
+        if total >= FEWEST_WRITES && told.replace(10 * done / total) != Some(10 * done / total) {
             tell(&format!("rehearsing: {done} of {total} writes"));
-            last = Instant::now();
         }
     }
 }

@@ -66,7 +66,13 @@ fn a_snapshot_gives_the_plan_that_it_gave() {
         let plan = plan(&desired, &observed);
         assert_ne!(plan.steps, []);
         let prose = ["reason", "message", "preconditions", "until", "digest"];
-        assert_kept(&read_json(change, "rest"), &json!(plan), &prose, change);
+        let (released, mut plan) = (read_json(change, "rest"), json!(plan));
+        // A corrected result: the release left a drained member's claim unmarked, so that its old data could come back.
+        if change == "drain" {
+            let added = plan["steps"].as_array_mut().unwrap().pop().unwrap();
+            assert_eq!([&added["action"], &added["member"]], ["update", "web-2"]);
+        }
+        assert_kept(&released, &plan, &prose, change);
     }
 }
 

@@ -115,7 +115,7 @@ fn whole_plan(mut survey: Survey<'_>, mut waiting_on: Vec<Notice>, digest: Diges
         waiting_on.sort();
     }
     let live: Vec<_> = desired.objects.keys().filter_map(|id| observed.get(id)).collect();
-    if observed.answered.is_empty() && live.iter().all(|object| object.metadata()["managedFields"].is_null()) {
+    if observed.answered.is_empty() && live.iter().all(|object| object.managed_fields().is_null()) {
         survey.note(live.last().map(|object| Warn::NoManagedFields.about(object.id())));
     }
     Plan {
@@ -194,7 +194,7 @@ fn survey<'a>(
     desired: &'a Desired,
     observed: &'a Observed,
     stored: &'a Result<Option<Record>, Unreadable>,
-    shows_diffs: bool,
+    is_for_plan: bool,
 ) -> (Survey<'a>, Unanswered) {
     let stored = match stored {
         Ok(stored) => stored.as_ref(),
@@ -204,7 +204,7 @@ fn survey<'a>(
             return (survey, Unanswered::default());
         }
     };
-    let view = View::new(desired, observed, stored, shows_diffs);
+    let view = View::new(desired, observed, stored, is_for_plan);
     let mut whole = if desired.is_recovery { Survey::recovery(view, &BTreeSet::new()) } else { Survey::whole(view) };
     if differs(&whole.record, stored) {
         let (_, refusal) = whole.view.verify_once("record".into(), whole.record.write(&desired.app, observed));

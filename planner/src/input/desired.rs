@@ -68,25 +68,27 @@ impl Desired {
         let named = manifests.given_name(placement)?;
         let name = named.map_or_else(|| infer_name(&placed, cluster), |name| Ok(name.into()))?;
         let app = App::new(&name, manifests.home(&placed, placement))?;
-        let marked = |object: &Object| {
-            object.edited(|json| {
-                app.mark(json);
-                keep_long_enough(object.id(), json);
-            })
-        };
+        let policy_error = manifests.app.as_ref().and_then(|(document, origin)| {
+            let flaw = document.policy.check_against(&placed).err()?;
+            Some(origin.error(Some(&StatefulApp::id("", &document.name)), &flaw))
+        });
         let (mut objects, mut skipped) = (BTreeMap::new(), BTreeMap::new());
-        for (id, object) in &placed {
-            match Timing::of(object) {
-                Ok(Timing::Skipped(hook)) => drop(skipped.insert(id.clone(), hook)),
-                _ => drop(objects.insert(id.clone(), marked(object))),
+        for (id, object) in placed {
+            if let Ok(Timing::Skipped(hook)) = Timing::of(&object) {
+                skipped.insert(id, hook);
+                continue;
             }
+            let marked = object.edited(|json| {
+                app.mark(json);
+                keep_long_enough(&id, json);
+            });
+            objects.insert(id, marked);
         }
         if objects.is_empty() {
             return Err(InputError::new("the input holds only hooks that are skipped, and no objects to apply"));
         }
-        if let Some((document, origin)) = &manifests.app {
-            let id = StatefulApp::id("", &document.name);
-            document.policy.check_against(&placed).map_err(|flaw| origin.error(Some(&id), &flaw))?;
+        if let Some(error) = policy_error {
+            return Err(error);
         }
         let document = manifests.app.as_ref().map(|(app, _)| app.policy.clone());
         let policy = document.as_ref().filter(|policy| **policy != Policy::default()).map(Policy::to_json);

@@ -35,7 +35,7 @@ impl Manifests {
 
     /// Adds the YAML documents or the JSON values of one file, and says how many. `name` is for error messages.
     pub fn read(&mut self, name: &str, bytes: &[u8]) -> Result<usize, InputError> {
-        let documents = syntax::documents(name, bytes, MAX_INPUT_BYTES)?;
+        let documents = syntax::documents::<Value>(name, bytes, MAX_INPUT_BYTES)?;
         let objects: Vec<_> =
             documents.into_iter().flat_map(|(value, origin)| syntax::flatten(value, origin)).collect();
         let count = objects.len();

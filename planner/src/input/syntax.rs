@@ -1,9 +1,10 @@
 //! From bytes to JSON values, each with a way back to its place in the file.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Budget, NonFiniteFloatPolicy, Options};
@@ -73,7 +74,11 @@ impl fmt::Debug for Origin {
 }
 
 /// The documents of a YAML stream or a JSON stream, but for empty ones.
-pub(crate) fn documents(name: &str, bytes: &[u8], max_bytes: usize) -> Result<Vec<(Value, Origin)>, InputError> {
+pub(crate) fn documents<T: DeserializeOwned + Into<Value>>(
+    name: &str,
+    bytes: &[u8],
+    max_bytes: usize,
+) -> Result<Vec<(Value, Origin)>, InputError> {
     if bytes.len() > max_bytes {
         return Err(InputError::new(format!("larger than the limit of {} MiB", max_bytes >> 20)).in_file(name, None));
     }
@@ -83,9 +88,9 @@ pub(crate) fn documents(name: &str, bytes: &[u8], max_bytes: usize) -> Result<Ve
     let mut lines_before = 0;
     for part in json_values(&text).unwrap_or_else(|| vec![&text]) {
         let origin = Origin { text: part.into(), lines_before, ..origin.clone() };
-        let values = parse(part, max_bytes)
+        let values = parse::<T>(part, max_bytes)
             .map_err(|(line, cause)| InputError::new(cause).in_file(name, line.map(|line| lines_before + line)))?;
-        let values = values.into_iter().filter(|value| !value.is_null()).enumerate();
+        let values = values.into_iter().map(Into::into).filter(|value: &Value| !value.is_null()).enumerate();
         documents.extend(values.map(|(document, value)| (value, Origin { document, ..origin.clone() })));
         lines_before += part.matches('\n').count();
     }
@@ -116,7 +121,7 @@ pub(crate) fn flatten(mut value: Value, origin: Origin) -> Vec<(Value, Origin)> 
 }
 
 /// UTF-8 or UTF-16, which is what PowerShell's `>` writes.
-pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks();
         let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
@@ -125,16 +130,22 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
             _ => Err("not valid UTF-16; save the file as UTF-8".to_string()),
         }
     };
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let line = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
-            format!("line {line} is not valid UTF-8; save the file as UTF-8")
-        })?,
+    let text: Cow<'_, str> = match bytes {
+        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(u16::from_le_bytes)?.into(),
+        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(u16::from_be_bytes)?.into(),
+        _ => str::from_utf8(bytes)
+            .map_err(|error| {
+                let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
+                format!("line {line} is not valid UTF-8; save the file as UTF-8")
+            })?
+            .into(),
     };
+    // A large file is spared its copies.
+    if !text.contains(['\r', '\u{feff}']) {
+        return Ok(text);
+    }
     // Files that were joined with `cat` keep their byte order marks at the starts of lines.
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace("\n\u{feff}", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace("\n\u{feff}", "\n").into())
 }
 
 /// Cuts a stream of JSON values, which is not YAML, into values that are.
@@ -152,7 +163,7 @@ fn json_values(text: &str) -> Option<Vec<&str>> {
     Some(parts)
 }
 
-fn parse(text: &str, max_bytes: usize) -> Result<Vec<Value>, (Option<usize>, String)> {
+fn parse<T: DeserializeOwned>(text: &str, max_bytes: usize) -> Result<Vec<T>, (Option<usize>, String)> {
     let mut budget = Budget::default();
     // The size limit bounds these. Only aliases can make a small file large.
     (budget.max_events, budget.max_nodes, budget.max_documents) = (usize::MAX, usize::MAX, usize::MAX);

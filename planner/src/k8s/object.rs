@@ -1,8 +1,9 @@
 //! Kubernetes objects, kept as raw JSON because typed structs drop the fields that they don't know.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -121,16 +122,29 @@ impl fmt::Display for ObjectRef {
 }
 
 /// One object. Cloning is cheap.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Object(Arc<Parts>);
 
-#[derive(PartialEq)]
 struct Parts {
     id: ObjectRef,
     // The rules ask every pod and claim for these two, and a look into the JSON misses the cache at each key.
     uid: Box<str>,
     is_terminating: bool,
-    json: Value,
+    body: Value,
+    packed: Option<Box<Packed>>,
+}
+
+/// `metadata.managedFields`, taken out of the body. As a tree it is half of most objects, and as text a tenth of that.
+struct Packed {
+    managed_fields: Box<str>,
+    /// The body with them put back, once someone has asked for that.
+    whole: OnceLock<Value>,
+}
+
+impl PartialEq for Object {
+    fn eq(&self, other: &Self) -> bool {
+        self.json() == other.json()
+    }
 }
 
 impl Object {
@@ -145,7 +159,17 @@ impl Object {
     fn named(id: ObjectRef, json: Value) -> Self {
         let metadata = &json["metadata"];
         let (uid, is_terminating) = (metadata["uid"].text().into(), !metadata["deletionTimestamp"].is_null());
-        Self(Arc::new(Parts { id, uid, is_terminating, json }))
+        Self(Arc::new(Parts { id, uid, is_terminating, body: json, packed: None }))
+    }
+
+    /// The same object as [`new`](Self::new) makes, in less memory. Its `managedFields` may be JSON text already.
+    pub(crate) fn packed(mut json: Value) -> Option<Self> {
+        pack(&mut json);
+        let managed_fields = json.remove(&["metadata", "managedFields"]);
+        let mut object = Self::new(json)?;
+        Arc::get_mut(&mut object.0)?.packed = managed_fields
+            .map(|fields| Box::new(Packed { managed_fields: fields.text().into(), whole: OnceLock::new() }));
+        Some(object)
     }
 
     /// The object's identity.
@@ -155,7 +179,24 @@ impl Object {
 
     /// The whole object. It may hold secret values.
     pub fn json(&self) -> &Value {
-        &self.0.json
+        let Some(packed) = &self.0.packed else { return self.body() };
+        packed.whole.get_or_init(|| {
+            let mut whole = self.body().clone();
+            whole["metadata"]["managedFields"] = self.managed_fields().into_owned();
+            whole
+        })
+    }
+
+    /// The object, for all but its `managedFields`, which this may lack.
+    pub(crate) fn body(&self) -> &Value {
+        &self.0.body
+    }
+
+    pub(crate) fn managed_fields(&self) -> Cow<'_, Value> {
+        match &self.0.packed {
+            Some(packed) => Cow::Owned(serde_json::from_str(&packed.managed_fields).unwrap_or_default()),
+            None => Cow::Borrowed(&self.metadata()["managedFields"]),
+        }
     }
 
     /// Empty for an object that is not from a cluster.
@@ -171,15 +212,15 @@ impl Object {
     }
 
     pub(crate) fn metadata(&self) -> &Value {
-        &self.json()["metadata"]
+        &self.body()["metadata"]
     }
 
     pub(crate) fn spec(&self) -> &Value {
-        &self.json()["spec"]
+        &self.body()["spec"]
     }
 
     pub(crate) fn status(&self) -> &Value {
-        &self.json()["status"]
+        &self.body()["status"]
     }
 
     pub(crate) fn label(&self, key: &str) -> Option<&str> {
@@ -221,6 +262,13 @@ impl Object {
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.id().fmt(f)
+    }
+}
+
+/// Turns an object's `managedFields` into JSON text, for [`Object::packed`].
+pub(crate) fn pack(object: &mut Value) {
+    if let Some(fields) = object.at_mut(&["metadata", "managedFields"]).filter(|fields| !fields.is_string()) {
+        *fields = fields.to_string().into();
     }
 }
 

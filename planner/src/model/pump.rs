@@ -1,5 +1,6 @@
 //! Pumps the driver on the model, one request at a time, while the cluster moves and faults strike.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -14,10 +15,9 @@ use crate::engine::driver::{Driver, Instruction, Stop};
 use crate::engine::frontier::Operation;
 use crate::engine::obstacle::Obstacle;
 use crate::input::desired::{Aim, Desired, Losses};
-use crate::k8s::json::digest;
 use crate::k8s::request::{ApiError, Request};
 use crate::plan::approval::Approval;
-use crate::plan::step::Action;
+use crate::plan::step::{Action, Step};
 use crate::state::facts::HookCall;
 use crate::state::observed::{Observed, Reply};
 
@@ -104,6 +104,7 @@ impl<'a> Run<'a> {
     fn start_process(&mut self, trial: &mut Trial) {
         self.observed.dry_runs.clear();
         self.observed.finished = None;
+        self.stale_by = None;
         self.observed.forget_objects();
         self.begin_observation(trial, None);
         while let Next::Ask(questions) = next(self.desired, &self.observed) {
@@ -124,12 +125,12 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Before each disruption of an application that is whole, with no fault left to strike, `is_known` gets a digest of
-    /// the steps that are left. `None` if it has said yes.
+    /// Before each disruption of an application that is whole, with no fault left to strike, `is_known` gets a hash of
+    /// each step that is left. `None` if it has said yes.
     pub fn finish_unless(
         &mut self,
         trial: &mut Trial,
-        mut is_known: impl FnMut(String, &Trial) -> bool,
+        mut is_known: impl FnMut(Vec<u64>, &Trial) -> bool,
     ) -> Option<Outcome> {
         loop {
             self.observe(trial);
@@ -142,15 +143,15 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn rest_if_whole(&self, trial: &Trial) -> Option<String> {
+    fn rest_if_whole(&self, trial: &Trial) -> Option<Vec<u64>> {
         let disrupts =
             |operation: &Operation| matches!(operation.step.action, Action::Bounce | Action::ScaleDown | Action::Hook);
         if !self.faults.is_empty() || !self.driver.pass().operations.iter().any(disrupts) {
             return None;
         }
         let steps = plan(self.desired, &self.observed).steps;
-        let rest: Vec<_> = steps.iter().map(|step| (step.action, &step.target, &step.member, step.hook)).collect();
-        trial.checker.is_whole_before(&steps).then(|| digest(&rest))
+        let hash = |step: &Step| BuildHasherDefault::<DefaultHasher>::default().hash_one(step.to_string());
+        trial.checker.is_whole_before(&steps).then(|| steps.iter().map(hash).collect())
     }
 
     /// Returns the outcome, if the command has ended with this pass.

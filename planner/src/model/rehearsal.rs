@@ -1,6 +1,5 @@
 //! Plays a real change on the model, with a fault at every point.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use super::World;
@@ -98,7 +97,7 @@ struct Baseline {
     trial: Trial,
     outcome: Outcome,
     /// For what was left to do at each moment that the application was whole, the lowest availability from then on.
-    lowest_after: BTreeMap<String, Availability>,
+    lowest_after: Vec<(Vec<u64>, Availability)>,
 }
 
 impl Baseline {
@@ -113,6 +112,22 @@ impl Baseline {
         let frames = availabilities(trial.checker.frames());
         let lowest_after = moments.into_iter().map(|(rest, frame)| (rest, lowest(&frames[frame - 1..]))).collect();
         Self { start, trial, outcome: outcome.unwrap_or(Outcome::Abandoned), lowest_after }
+    }
+
+    fn pods(&self) -> usize {
+        self.trial.world().all(POD).len().max(self.start.all(POD).len())
+    }
+
+    /// The lowest availability in the rest of a history, if the baseline has played that rest. Among many pods, it may
+    /// lack steps of the baseline's, such as the restart of a pod that a fault has replaced early.
+    fn lowest_in(&self, rest: &[u64]) -> Option<Availability> {
+        let may_skip = self.pods() > MOST_VICTIMS;
+        let covers = |own: &[u64]| {
+            let mut ahead = own.iter();
+            own == rest
+                || (may_skip && own.first() == rest.first() && rest.iter().all(|step| ahead.any(|it| it == step)))
+        };
+        self.lowest_after.iter().find(|(own, _)| covers(own)).map(|(_, lowest)| *lowest)
     }
 
     fn writes(&self) -> usize {
@@ -133,7 +148,7 @@ impl Rehearsal {
 
     /// Plays the baseline again, and branches off from it before each write.
     fn try_faults(&mut self, baseline: &Baseline, desired: &Desired, mut progress: impl FnMut(usize)) {
-        let pods = baseline.trial.world().all(POD).len().max(baseline.start.all(POD).len());
+        let pods = baseline.pods();
         let victims = if pods <= MOST_VICTIMS { pods } else { 1 };
         let histories = baseline.writes() * (2 + 2 * victims);
         self.stride = (histories * baseline.writes()).div_ceil(MOST_WRITES).max(self.stride);
@@ -164,7 +179,7 @@ impl Rehearsal {
     }
 
     /// Plays one history with a fault. It ends early where it meets the baseline again: the application is whole, and
-    /// just the same steps are left.
+    /// the same steps are left.
     fn branch(
         &mut self,
         name: &'static str,
@@ -175,7 +190,7 @@ impl Rehearsal {
         run.faults.push(fault);
         let mut lowest_in_the_rest = None;
         let outcome = run.finish_unless(&mut trial, |rest, _| {
-            lowest_in_the_rest = baseline.lowest_after.get(&rest).copied();
+            lowest_in_the_rest = baseline.lowest_in(&rest);
             lowest_in_the_rest.is_some()
         });
         self.judge(name, &trial, outcome.as_ref(), lowest_in_the_rest);

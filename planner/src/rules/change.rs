@@ -52,7 +52,7 @@ impl Change {
     pub fn between(body: &Value, live: &Object, view: &View<'_>) -> Option<Self> {
         let id = live.id();
         let ownership = Ownership::for_applying(body, live);
-        let before = content(live.json());
+        let before = content(live.body());
         let predicted = ownership.predict(body, &before);
         if before == predicted {
             return None;
@@ -68,7 +68,7 @@ impl Change {
         let is_verdict_misleading = immutable::is_silently_kept(id, &change.before, &change.after);
         match if is_verdict_misleading { Verdict::Unknown } else { verdict } {
             Verdict::Accepted(result) => {
-                let result = result.map_or_else(|| change.after.clone(), |result| content(result.json()));
+                let result = result.map_or_else(|| change.after.clone(), |result| content(result.body()));
                 if !merge::confirms(&change.before, &change.after, &result) {
                     return None;
                 }
@@ -90,7 +90,7 @@ impl Change {
 
     /// For an object that is deleted in order to be replaced.
     pub fn replacement(body: &Value, previous: &Object, view: &View<'_>) -> Self {
-        let before = content(previous.json());
+        let before = content(previous.body());
         let predicted = Ownership::for_applying(body, previous).predict(body, &before);
         Self { doubt: None, ..Self::of(previous.id(), before, predicted).verified_as_new(previous.id(), body, view) }
     }
@@ -142,7 +142,7 @@ impl Change {
         let mut step = Step::new(action, id.clone(), reason);
         step.unverified = !self.is_verified;
         step.overwrites.clone_from(&self.overwrites);
-        if view.shows_diffs {
+        if view.is_for_plan {
             step.diff = diff::unified(without_marks(&self.before), without_marks(&self.after));
         }
         step

@@ -34,8 +34,8 @@ pub(crate) struct View<'a> {
     pub previous: Option<Object>,
     /// What the objects that come earlier will have done.
     pub earlier: Effects,
-    /// Only a plan shows diffs, so a pass of the loop is spared them.
-    pub shows_diffs: bool,
+    /// A plan shows diffs, and asks no questions. A pass of the loop is the other way round.
+    pub is_for_plan: bool,
     unanswered: RefCell<Unanswered>,
     /// By namespace.
     cascades: RefCell<BTreeMap<String, Rc<Cascades<'a>>>>,
@@ -63,14 +63,14 @@ pub(crate) enum Verdict<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn new(desired: &'a Desired, observed: &'a Observed, record: Option<&'a Record>, shows_diffs: bool) -> Self {
+    pub fn new(desired: &'a Desired, observed: &'a Observed, record: Option<&'a Record>, is_for_plan: bool) -> Self {
         Self {
             desired,
             observed,
             record,
             previous: record.and_then(Record::previous),
             earlier: Effects::default(),
-            shows_diffs,
+            is_for_plan,
             unanswered: RefCell::default(),
             cascades: RefCell::default(),
             scrubber: OnceCell::new(),
@@ -126,7 +126,7 @@ impl<'a> View<'a> {
 
     /// The server's verdict on a write. It holds for as long as `basis` keeps its content.
     pub fn dry_run(&self, request: Request, basis: Option<&Object>) -> Verdict<'a> {
-        self.dry_run_once(key_of(&request, basis), request)
+        self.dry_run_once(self.key_of(&request, basis), request)
     }
 
     /// The server's verdict on the first of the writes that share `key`.
@@ -136,7 +136,7 @@ impl<'a> View<'a> {
             Some(Err(error)) if error.code == 409 && request.is_create() => Verdict::Accepted(None),
             Some(Err(error)) if self.may_pass_later(&request.target, error) => Verdict::Failed(error),
             Some(Err(error)) => Verdict::Rejected(error),
-            None if self.is_premature(&request.target) => Verdict::Unknown,
+            None if self.is_for_plan || self.is_premature(&request.target) => Verdict::Unknown,
             None => {
                 self.unanswered.borrow_mut().dry_runs.entry(key).or_insert_with(|| request.rehearsed());
                 Verdict::Unknown
@@ -146,7 +146,7 @@ impl<'a> View<'a> {
 
     /// Whether the server accepts a write, and the refusal if it rejects it.
     pub fn verify(&self, request: Request, basis: Option<&Object>) -> (bool, Option<Finding>) {
-        self.verify_once(key_of(&request, basis), request)
+        self.verify_once(self.key_of(&request, basis), request)
     }
 
     pub fn verify_once(&self, key: String, request: Request) -> (bool, Option<Finding>) {
@@ -156,6 +156,16 @@ impl<'a> View<'a> {
             Verdict::Rejected(error) => (false, Some(self.rejection(&target, error))),
             Verdict::Failed(_) | Verdict::Unknown => (false, None),
         }
+    }
+
+    /// Changes whenever the verdict on the write might.
+    pub fn key_of(&self, request: &Request, basis: Option<&Object>) -> String {
+        // Offline there is no verdict to find.
+        if self.is_for_plan && self.observed.dry_runs.is_empty() {
+            return String::new();
+        }
+        let Request { verb, target, body, .. } = request.clone().rehearsed();
+        digest(&(format!("{verb:?}"), target, body, basis.map(|object| content(object.body()))))
     }
 
     pub fn rejection(&self, target: &ObjectRef, error: &ApiError) -> Finding {
@@ -193,10 +203,4 @@ impl<'a> View<'a> {
         let is_outdated = error.is_conflict() && !error.message.starts_with("namespaces ");
         error.is_outage() || is_outdated || (error.lacks_something() && self.desired.objects.keys().any(is_missed))
     }
-}
-
-/// Changes whenever the verdict on the write might.
-pub(crate) fn key_of(request: &Request, basis: Option<&Object>) -> String {
-    let request = request.clone().rehearsed();
-    digest(&(format!("{:?}", request.verb), request.target, request.body, basis.map(|object| content(object.json()))))
 }

@@ -77,7 +77,7 @@ impl VolumeChange<'_> {
     /// Whether the claims have the new class anyway.
     fn only_spells_out_the_class(&self, view: &View<'_>) -> bool {
         let class = self.new.class.clone().or_else(|| default_class(view));
-        !self.claims.is_empty() && self.claims.iter().all(|claim| Volume::parse(claim.json()).class == class)
+        !self.claims.is_empty() && self.claims.iter().all(|claim| Volume::parse(claim.body()).class == class)
     }
 }
 
@@ -91,10 +91,10 @@ fn default_class(view: &View<'_>) -> Option<String> {
 /// Refuses a claim that can't grow. If its class can't be seen, the dry run of its growth will tell.
 pub(super) fn unexpandable(target: &ObjectRef, field: &str, claim: &Object, view: &View<'_>) -> Option<Finding> {
     view.want(Query::of(STORAGE_CLASS, "").optional());
-    let class = Volume::parse(claim.json()).class.unwrap_or_default();
+    let class = Volume::parse(claim.body()).class.unwrap_or_default();
     let why = if class.is_empty() {
         "stands for a volume that was made by hand"
-    } else if view.observed.get(&ObjectRef::of(STORAGE_CLASS, "", &*class))?.json()["allowVolumeExpansion"] != true {
+    } else if view.observed.get(&ObjectRef::of(STORAGE_CLASS, "", &*class))?.body()["allowVolumeExpansion"] != true {
         "does not allow expansion"
     } else {
         return None;
@@ -123,7 +123,7 @@ impl Growth {
         let is_bound = claim.status()["phase"] == "Bound" || (claim.status()["phase"].is_null() && capacity.is_some());
         let pending =
             if claim.condition("Resizing").is_some() { None } else { claim.condition("FileSystemResizePending") };
-        if Quantity::from_json(claim.json().at(&SIZE))? < *size {
+        if Quantity::from_json(claim.body().at(&SIZE))? < *size {
             Some(if is_bound { Self::Small } else { Self::Unbound })
         } else if capacity? < *size {
             Some(

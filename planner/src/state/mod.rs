@@ -7,6 +7,7 @@ pub(crate) mod facts;
 mod migration;
 pub(crate) mod needs;
 pub(crate) mod observed;
+mod packed;
 pub(crate) mod procedures;
 pub(crate) mod record;
 pub(crate) mod scrubber;

@@ -105,7 +105,7 @@ fn of_these_sets(ids: &[&ObjectRef], desired: &Desired, record: &Record, observe
 /// Only for a set whose controller counts no pod but its members. That count can lag, so the ordinals next to theirs,
 /// where a pod that is leaving would be, are read too.
 fn by_ordinal(set: &Object, [pods, claims]: &[Query; 2], most: usize) -> Option<Vec<Query>> {
-    let Spec { ordinals, templates, .. } = Spec::parse(set.json());
+    let Spec { ordinals, templates, .. } = Spec::parse(set.body());
     let nearby = Ordinals::new(ordinals.start.previous(), ordinals.end.next());
     let is_whole = set.is_synced() && set.status()["replicas"] == ordinals.len();
     if !is_whole || nearby.len() as usize + ordinals.len() as usize * templates.len() > most {

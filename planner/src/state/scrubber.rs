@@ -29,7 +29,7 @@ impl Scrubber {
             .objects
             .values()
             .chain(live)
-            .map(|object| object.json())
+            .map(|object| object.body())
             .chain(record.procedures.recreate.iter().map(|recreate| &recreate.old));
         let mut needles = BTreeSet::new();
         for object in objects.filter(|object| object["data"][RECORD_KEY].is_null()) {

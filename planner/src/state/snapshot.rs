@@ -8,7 +8,7 @@ use super::facts::Facts;
 use super::observed::Observed;
 use super::record::RECORD_KEY;
 use super::scrubber::Scrubber;
-use super::{cascade, needs};
+use super::{cascade, needs, packed};
 use crate::input::desired::Desired;
 use crate::input::syntax;
 use crate::k8s::apply::ownership::LAST_APPLIED;
@@ -28,7 +28,7 @@ impl Observed {
     /// Returns the namespace that the file is about, if that is clear.
     pub fn read(&mut self, name: &str, bytes: &[u8]) -> Result<Option<String>, InputError> {
         let mut namespace = None;
-        let documents = syntax::documents(name, bytes, MAX_STATE_BYTES)?;
+        let documents = syntax::documents::<packed::Document>(name, bytes, MAX_STATE_BYTES)?;
         if documents.is_empty() {
             let cause = "empty; for a cluster with nothing in it, give a List with no items";
             return Err(InputError::new(cause).in_file(name, None));
@@ -53,7 +53,7 @@ impl Observed {
             }
             for (item, origin) in syntax::flatten(document, origin) {
                 let flaw = Flaw::new(&[], "not a Kubernetes object: it needs apiVersion, kind and metadata.name");
-                self.insert(Object::new(item).ok_or_else(|| origin.error(None, &flaw))?);
+                self.insert(Object::packed(item).ok_or_else(|| origin.error(None, &flaw))?);
             }
         }
         let mut used =

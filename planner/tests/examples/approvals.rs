@@ -11,7 +11,10 @@ use crate::{Cluster, desired};
 fn reuse(cluster: &Cluster, goal: &[&Value], meanwhile: impl FnOnce(&mut Cluster)) -> Result<Approval, String> {
     let plan_of = |cluster: &mut Cluster| {
         let (mut observed, _) = cluster.observe(&desired(goal));
-        observed.set_cluster("the cluster".into());
+        stsplan_planner::seam::observation::learn(
+            &mut observed,
+            stsplan_planner::seam::Reply::Cluster("the cluster".into()),
+        );
         plan(&desired(goal), &observed)
     };
     let mut cluster = cluster.clone();

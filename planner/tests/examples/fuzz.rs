@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stsplan_planner::seam;
 use stsplan_planner::seam::model::Fault;
 use stsplan_planner::seam::next;
-use stsplan_planner::{Desired, Manifests, Observed, Placement, Status, plan};
+use stsplan_planner::{Desired, Manifests, Observed, Placement, plan};
 
 use crate::input::CLEAN;
 use crate::manifests::*;

@@ -177,3 +177,14 @@ fn input_past_a_limit_is_refused_with_that_limit() {
     }
     assert_eq!(read(&vec![b' '; MAX_INPUT_BYTES + 1]).unwrap_err(), "app.yaml: larger than the limit of 64 MiB");
 }
+
+#[test]
+fn an_object_from_a_state_file_is_whole() {
+    let entries = json!([{"manager": "helm", "fieldsV1": {"f:data": {"f:a": {}}}}]);
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "managedFields": entries}});
+    for document in [json!({"apiVersion": "v1", "kind": "List", "items": [object]}), object.clone()] {
+        let mut observed = Observed::default();
+        observed.read("state.json", document.to_string().as_bytes()).unwrap();
+        assert_eq!(*observed.get(&stsplan_planner::ObjectRef::new("v1", "ConfigMap", "", "a")).unwrap().json(), object);
+    }
+}

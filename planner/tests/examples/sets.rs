@@ -226,6 +226,24 @@ fn a_pod_that_started_just_before_its_claim_awaited_a_restart_still_gets_one() {
 }
 
 #[test]
+fn a_large_rehearsal_tells_its_progress_and_still_sees_a_second_member_go_down() {
+    let web = set("web").with(REPLICAS, 8);
+    let goal = desired(&[&web.with(IMAGE, "app:2")]);
+    let mut progress = Vec::new();
+    let observed = Cluster::with(&[&web]).observe(&goal).0;
+    let rehearsal =
+        stsplan_planner::model::rehearse_with_progress(&goal, &observed, |done, total| progress.push((done, total)));
+    assert_eq!(rehearsal.violation(), None);
+    let report = rehearsal.to_string();
+    assert!(
+        report.contains("7 of 8 ready with a crash") && report.contains("6 of 8 ready with a pod that fails"),
+        "{report}"
+    );
+    let (done, total) = progress[progress.len() - 1];
+    assert!(progress.is_sorted() && progress.len() > 8 && done == total, "{progress:?}");
+}
+
+#[test]
 fn a_rehearsal_shows_the_shortest_history_that_breaks_a_promise() {
     let goal = desired(&[&set("web").with(IMAGE, "app:2"), &budget("web", 0)]);
     let rehearsal = rehearse(&goal, &Cluster::with(&[&set("web")]).observe(&goal).0);

@@ -156,8 +156,7 @@ fn a_member_that_leaves_with_its_drain_waived_is_resumed_only_if_it_comes_back()
 #[test]
 fn a_member_that_was_drained_as_its_set_was_dropped_does_not_come_back_unchecked() {
     let calls = ["drained", "drain", "joined", "join"].map(|name| (name, json!({"exec": {"command": [name]}})));
-    let own =
-        |name| json!({"name": name, "adapter": "custom", "cluster": "c", "custom": calls.clone().collect::<Value>()});
+    let own = |name| json!({"name": name, "adapter": "custom", "cluster": "c", "custom": calls.clone().into_iter().collect::<Value>()});
     let both = Example(vec![set("a"), set("b"), policy(json!({"sets": [own("a"), own("b")]}))]);
     let mut cluster = running(&both, "a-0");
     cluster.apply(&both.with("StatefulSet/b", IMAGE, "app:2").objects());
@@ -167,10 +166,6 @@ fn a_member_that_was_drained_as_its_set_was_dropped_does_not_come_back_unchecked
         refusals.iter().map(|it| (it.code, &*it.target.name)).collect::<Vec<_>>(),
         [("claim-retired", "data-b-2")]
     );
-}
-
-fn record(cluster: &Cluster) -> Value {
-    serde_json::from_str(cluster.each("ConfigMap", "/data/record.json")[0].as_str().unwrap()).unwrap()
 }
 
 #[test]
@@ -205,7 +200,8 @@ fn each_unfinished_hook_of_a_version_1_record_is_run() {
 fn a_recreate_in_a_version_1_record_is_finished_with_the_old_sets_size() {
     let autoscaled = set("web").with(REPLICAS, Value::Null);
     let mut cluster = Cluster::with(&[&autoscaled]);
-    cluster.edit("StatefulSet", 0, REPLICAS, 3);
+    let scale = stsplan_planner::Request::patch(&cluster.all(SET)[0], json!({"spec": {"replicas": 3}}));
+    cluster.0.send_as("autoscaler", &scale).unwrap();
     cluster.0.settle();
     cluster.0.pass_time(5);
     let (old, pods) = (cluster.all("StatefulSet").remove(0), cluster.each("Pod", "/metadata/uid"));

@@ -4,8 +4,9 @@ use futures::FutureExt;
 use stsplan_planner::policy::{Call, Condition, Custom, Recipient};
 use stsplan_planner::{Facts, HookCall, MemberFacts, Peer, Probe};
 
+use super::adapter::{Adapter, Answer};
 use super::members::{answered, ask_each, gathered, successors, unsupported};
-use super::{Adapter, Answer, Link};
+use super::transport::link::Link;
 
 pub(super) struct Declared;
 

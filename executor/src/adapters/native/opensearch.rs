@@ -11,7 +11,7 @@ use super::identity::{FOREIGN, lists_most, own_cluster, staying};
 use crate::adapters::adapter::{Adapter, Answer};
 use crate::adapters::members::{ask_any, ask_each, ensure, gathered, unsupported};
 use crate::adapters::transport::http::{list, text};
-use crate::adapters::{Endpoint, Link};
+use crate::adapters::transport::link::{Endpoint, Link};
 use crate::cluster::kube_cluster::encode;
 
 const EXCLUDED: &str = "cluster.routing.allocation.exclude._name";

@@ -10,7 +10,7 @@ use super::identity::{lists_most, own_cluster, staying};
 use crate::adapters::adapter::{Adapter, Answer};
 use crate::adapters::members::{answered, ask_any, ask_each, ensure, gathered, successors, unsupported};
 use crate::adapters::transport::http::{Reply, list, text};
-use crate::adapters::{Endpoint, Link};
+use crate::adapters::transport::link::{Endpoint, Link};
 use crate::cluster::kube_cluster::encode;
 
 const EVICTOR: &str = "evict-leader-scheduler";

@@ -41,7 +41,8 @@ pub(crate) struct Ownership {
 
 impl Ownership {
     pub fn for_applying(body: &Value, live: &Object) -> Self {
-        let entries = live.metadata()["managedFields"].items();
+        let managed_fields = live.managed_fields();
+        let entries = managed_fields.items();
         let ours = if entries.is_empty() { presumed(live) } else { Fields::default() };
         let mut ownership = Self { moved: !ours.is_leaf(), ours, others: Vec::new() };
         entries.iter().for_each(|entry| ownership.add(entry, body, live));
@@ -56,14 +57,14 @@ impl Ownership {
             ownership.moved = true;
         }
         ["updateStrategy", "strategy"].iter().for_each(|strategy| ownership.take_rolling_update(strategy, body, live));
-        ownership.take(super::leftovers::find(body, live.json(), &ownership.ours));
+        ownership.take(super::leftovers::find(body, live.body(), &ownership.ours));
         ownership
     }
 
     /// The managers as they are, with nothing taken over.
     pub fn as_stored(live: &Object) -> Self {
         let (mut ours, mut others) = (Fields::default(), Vec::new());
-        for entry in live.metadata()["managedFields"].items() {
+        for entry in live.managed_fields().items() {
             let fields = Fields::parse(&entry["fieldsV1"]);
             if is_our_apply(entry) { ours.add(fields) } else { others.push((entry.clone(), fields)) }
         }
@@ -76,7 +77,7 @@ impl Ownership {
         if is_our_apply(entry) {
             return self.ours.add(fields);
         }
-        let is_comparable = entry["subresource"].is_null() && entry["apiVersion"] == live.json()["apiVersion"];
+        let is_comparable = entry["subresource"].is_null() && entry["apiVersion"] == live.body()["apiVersion"];
         if is_comparable && PREDECESSORS.contains(&manager) {
             let mut left = Fields::default();
             for path in HELM_MARKS.iter().filter(|path| manager == "helm" && body.at(*path).is_null()) {
@@ -91,7 +92,7 @@ impl Ownership {
     /// A strategy that forbids `rollingUpdate` is rejected while that field is defaulted or another's.
     fn take_rolling_update(&mut self, strategy: &str, body: &Value, live: &Object) {
         let path = ["spec", strategy, "rollingUpdate"];
-        let settings = live.json().at(&path);
+        let settings = live.body().at(&path);
         if matches!(body["spec"][strategy]["type"].text(), "OnDelete" | "Recreate") && !settings.is_null() {
             let mut fields = Fields::default();
             fields.insert(&path, Fields::of(settings));
@@ -194,8 +195,8 @@ fn presumed(live: &Object) -> Fields {
     if !live.id().is_any(&[SET, DEPLOYMENT, DAEMON_SET, SERVICE, CONFIG_MAP, SECRET]) {
         return Fields::default();
     }
-    let mut written = without_defaults(&content(live.json()), Place::root(live.json()));
+    let mut written = without_defaults(&content(live.body()), Place::root(live.body()));
     written.remove(&["metadata"]);
     written.remove(&["spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"]);
-    Fields::of(&without_defaults(&written, Place::root(live.json())))
+    Fields::of(&without_defaults(&written, Place::root(live.body())))
 }

@@ -12,7 +12,7 @@ use crate::k8s::request::{ApiError, Request, Verb};
 use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
 use crate::policy::Waiver;
-use crate::rules::view::{Verdict, View, key_of};
+use crate::rules::view::{Verdict, View};
 
 /// The pod that a workload's controller would make.
 pub(crate) struct NextPod<'a> {
@@ -37,7 +37,7 @@ pub(crate) enum Admission {
 impl NextPod<'_> {
     pub fn admission(&self, view: &View<'_>) -> Admission {
         let (id, request) = (self.workload.id(), self.request());
-        let error = match view.dry_run_once(format!("{} {}", key_of(&request, None), self.round), request) {
+        let error = match view.dry_run_once(format!("{} {}", view.key_of(&request, None), self.round), request) {
             Verdict::Accepted(_) | Verdict::Unknown => return Admission::NoObjection,
             Verdict::Failed(error) => return Admission::Unchecked(view.quote(error)),
             Verdict::Rejected(error) => error,

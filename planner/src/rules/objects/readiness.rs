@@ -38,7 +38,7 @@ fn job(live: &Object) -> Option<Now> {
 }
 
 fn claim(live: &Object) -> Ruling {
-    let Some(size) = Volume::parse(live.json()).size else { return Ruling::new(None) };
+    let Some(size) = Volume::parse(live.body()).size else { return Ruling::new(None) };
     match Growth::toward(&size, live) {
         None => Ruling::new(None),
         Some(Growth::OnNode { .. }) => Ruling::new(None).with_findings([Warn::ClaimNeedsRestart.about(live.id())]),

@@ -43,7 +43,7 @@ pub(crate) fn policy_change(view: &View<'_>) -> Option<Task> {
     let (before, after) = (json!({"spec": before.to_json()}), json!({"spec": after.to_json()}));
     let mut step = Step::new(Action::Update, id(view), "the policy changed");
     step.overwrites = Some(short_digest(&before));
-    if view.shows_diffs {
+    if view.is_for_plan {
         step.diff = diff::unified(before, after);
     }
     Some(Task::new(step, Work::new("recorded", []).into()))

@@ -67,7 +67,7 @@ fn create(manifest: &Object, existing: &Existing, view: &View<'_>) -> Ruling {
 fn update_claim(manifest: &Object, live: &Object, view: &View<'_>) -> Ruling {
     let id = live.id();
     let mut body = manifest.json().clone();
-    let old = Volume::parse(live.json());
+    let old = Volume::parse(live.body());
     let mut new = Volume::parse(&body);
     // The server fills in the class, and keeps it.
     new.class = new.class.or_else(|| old.class.clone());
@@ -83,7 +83,7 @@ fn update_claim(manifest: &Object, live: &Object, view: &View<'_>) -> Ruling {
             growth = Some(format!("{from} -> {to}"));
         } else if to < from {
             ruling.findings.push(Warn::ClaimsStayLarge { template: &id.name, size: to }.about(id));
-            body.put(&SIZE, live.json().at(&SIZE).clone());
+            body.put(&SIZE, live.body().at(&SIZE).clone());
         }
     }
     if !has_refusal(&ruling.findings) {

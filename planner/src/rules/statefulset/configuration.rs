@@ -48,11 +48,11 @@ pub(super) fn follow(set: &Set, mut notes: Notes, view: &View<'_>) -> (Notes, bo
 /// `None` if a snapshot has hidden its values.
 fn source(object: &Object, known: Option<&Source>) -> Option<Source> {
     let (mut has_secret, mut is_redacted) = (false, false);
-    each_secret(&mut object.json().clone(), &mut |place, value| {
+    each_secret(&mut object.body().clone(), &mut |place, value| {
         has_secret |= place.starts_with("/data/");
         is_redacted |= value.as_str().is_some_and(|text| text.starts_with(REDACTED));
     });
-    let data = json!([object.json()["data"], object.json()["binaryData"]]);
+    let data = json!([object.body()["data"], object.body()["binaryData"]]);
     if !has_secret {
         return Some(Source { digest: digest(&data), version: None });
     }

@@ -68,11 +68,11 @@ pub(super) fn find(set: &Set, notes: &Notes, view: &View<'_>) -> Resizes {
         let Some(position) = templates.iter().position(|template| template.name == claim.template) else { continue };
         let Some(size) = &templates[position].size else { continue };
         // Nearly every claim is just as its template spells it.
-        let sizes = [claim.object.json().at(&SIZE), &claim.object.status()["capacity"]["storage"]];
+        let sizes = [claim.object.body().at(&SIZE), &claim.object.status()["capacity"]["storage"]];
         if sizes.iter().all(|own| size.is_spelled(own)) {
             continue;
         }
-        if Volume::parse(claim.object.json()).size.is_some_and(|own| own > *size) {
+        if Volume::parse(claim.object.body()).size.is_some_and(|own| own > *size) {
             resizes.findings.push(Warn::ClaimsStayLarge { template: &claim.template, size }.about(&set.id));
         }
         let Some(growth) = Growth::toward(size, &claim.object) else { continue };
@@ -116,7 +116,7 @@ fn verify_growth(
     match view.dry_run(growth_request(claim, size), Some(claim)) {
         Verdict::Accepted(_) => (true, None),
         Verdict::Rejected(error) if error.forbids_resize() => {
-            let class = &Volume::parse(claim.json()).class.unwrap_or_default();
+            let class = &Volume::parse(claim.body()).class.unwrap_or_default();
             let refusal = Refuse::ClassCannotExpand { class, why: "is missing or does not allow expansion" };
             (false, Some(refusal.at(&set.id, format!("{field}.resources.requests.storage"))))
         }
@@ -154,7 +154,7 @@ pub(super) fn step(set: &Set, index: usize) -> Option<Step> {
     let claim = &set.storage.claims[index];
     let resize = claim.resize.as_ref().filter(|resize| !resize.has_restart)?;
     let capacity = Quantity::from_json(&claim.object.status()["capacity"]["storage"]);
-    let from = capacity.or(Volume::parse(claim.object.json()).size)?;
+    let from = capacity.or(Volume::parse(claim.object.body()).size)?;
     let (is_under_way, state) = match resize.growth {
         Growth::Small => (false, ""),
         Growth::Unbound => (false, ", once it is bound"),

@@ -104,7 +104,7 @@ fn pods_of_old_revisions(set: &Set, change: Option<&Change>, view: &View<'_>) ->
 fn template_of(revision: &str, namespace: &str, view: &View<'_>) -> Option<Value> {
     view.want(Query::of(REVISION, namespace).optional());
     let stored = view.observed.get(&ObjectRef::of(REVISION, namespace, revision))?;
-    let mut template = stored.json()["data"]["spec"]["template"].clone();
+    let mut template = stored.body()["data"]["spec"]["template"].clone();
     template.remove(&["$patch"]);
     Some(canonical(&template, Place::pod_template()))
 }

@@ -79,7 +79,8 @@ fn pod_unknown_to_the_collector(set: &Set, live: &Object) -> Option<Blocker> {
 /// When an object was made, or a pod last adopted.
 fn owned_since(object: &Object) -> Option<i64> {
     let is_adoption = |entry: &&Value| entry["manager"] == "kube-controller-manager" && entry["subresource"].is_null();
-    let adoptions = object.metadata()["managedFields"].items().iter().filter(is_adoption).map(|entry| &entry["time"]);
+    let managed_fields = object.managed_fields();
+    let adoptions = managed_fields.items().iter().filter(is_adoption).map(|entry| &entry["time"]);
     adoptions.chain([&object.metadata()["creationTimestamp"]]).filter_map(Json::time).max()
 }
 

@@ -46,7 +46,7 @@ impl Removal {
         };
         let current = &set.spec.current;
         // An interrupted recreate may have switched the retention policy, which is put back first.
-        let own = set.spec.existing.previous.as_ref().map_or_else(|| current.clone(), |old| Spec::parse(old.json()));
+        let own = set.spec.existing.previous.as_ref().map_or_else(|| current.clone(), |old| Spec::parse(old.body()));
         let cascades = own.deletes_claims_with_set && !is_destroy;
         let claims = set.storage.claims.iter().enumerate();
         let doomed = claims.filter(|(_, claim)| deletes_claims && current.has_template(&claim.template));

@@ -34,7 +34,7 @@ use crate::state::procedures::UnderWay;
 
 /// All that can be told of a set on its own.
 pub(crate) fn begin(id: &ObjectRef, goal: Goal, existing: Existing, view: &View<'_>) -> Ruling<Set> {
-    let present = existing.base().map(|base| content(base.json())).unwrap_or_default();
+    let present = existing.base().map(|base| content(base.body())).unwrap_or_default();
     // What the set will be, with what others have set and the manifest leaves alone.
     let outcome = match (&goal, existing.base()) {
         (Goal::Match(manifest), Some(base)) => {
@@ -107,7 +107,7 @@ fn read_set(
 ) -> (Set, Option<Finding>) {
     let pods = pods_of(id, &existing, outcome, view);
     let mut wanted = Spec::parse(outcome);
-    let mut current = existing.base().map_or_else(|| wanted.clone(), |base| Spec::parse(base.json()));
+    let mut current = existing.base().map_or_else(|| wanted.clone(), |base| Spec::parse(base.body()));
     let mut stray_pod = None;
     if existing.base().is_none() {
         match adopting(&pods, wanted.ordinals) {
@@ -149,7 +149,7 @@ fn read_set(
 
 /// The pods that the set owns, or will adopt.
 fn pods_of<'a>(id: &ObjectRef, existing: &Existing, outcome: &Value, view: &View<'a>) -> BTreeMap<Ordinal, &'a Object> {
-    let selector = &existing.base().map_or(outcome, Object::json)["spec"]["selector"];
+    let selector = &existing.base().map_or(outcome, Object::body)["spec"]["selector"];
     let uid = existing.base().map(Object::uid);
     let is_member = |pod: &Object| match pod.controller() {
         Some(owner) => uid.is_some_and(|uid| owner["uid"] == uid),

@@ -96,7 +96,7 @@ pub(super) fn compare(set: &Set, matches_manifest: bool, view: &View<'_>) -> Dif
     };
     Difference {
         write: change.as_ref().map(|it| if is_recreated { recreating(set, it, view) } else { updating(set, it, view) }),
-        strategy_diff: if view.shows_diffs { strategy_diff(spec) } else { String::new() },
+        strategy_diff: if view.is_for_plan { strategy_diff(spec) } else { String::new() },
         is_verified,
         refusals: change.iter().flat_map(|change| change.refusals.clone()).chain(refusal).collect(),
         change,

@@ -7,7 +7,7 @@ use redis::{AsyncConnectionConfig, FromRedisValue, Pipeline, RedisConnectionInfo
 use stsplan_planner::Peer;
 use stsplan_planner::policy::Connection;
 
-use crate::adapters::{Endpoint, Link};
+use crate::adapters::transport::link::{Endpoint, Link};
 
 pub(super) struct Client<'a> {
     pub endpoint: Endpoint<'a>,

@@ -8,9 +8,10 @@ use super::layout::masters_for;
 use super::nodes::{Member, SLOTS, Survey};
 use super::outsiders::Outsider;
 use super::{POLL, SLICE};
+use crate::adapters::adapter::{Adapter, Answer};
 use crate::adapters::members::{answered, ensure, gathered, successors, unsupported};
 use crate::adapters::native::identity::{FOREIGN, staying};
-use crate::adapters::{Adapter, Answer, Link};
+use crate::adapters::transport::link::Link;
 
 pub(crate) struct RedisCluster;
 

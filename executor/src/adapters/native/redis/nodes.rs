@@ -9,8 +9,8 @@ use stsplan_planner::{Peer, Probe};
 use super::USUAL_PORT;
 use super::client::{Client, Fields};
 use super::outsiders::Outsider;
-use crate::adapters::Link;
 use crate::adapters::members::{ask_each, ensure};
+use crate::adapters::transport::link::Link;
 
 pub(super) const SLOTS: usize = 16384;
 

@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep};
 
 use super::client::{Client, Fields};
 use super::{POLL, SLICE, USUAL_PORT};
+use crate::adapters::adapter::{Adapter, Answer};
 use crate::adapters::members::{answered, ask_each, ensure, gathered, unsupported};
-use crate::adapters::{Adapter, Answer, Link};
+use crate::adapters::transport::link::Link;
 
 /// If we die in a handover, the sentinels turn the old master into a replica well before it takes writes again.
 const PAUSE: Duration = Duration::from_secs(30);
