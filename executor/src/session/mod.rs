@@ -146,7 +146,7 @@ impl<'a, C: Cluster> Session<'a, C> {
             ObjectRef::new("v1", "Namespace", "", "kube-system"),
             ObjectRef::new("v1", "ConfigMap", &home, "kube-root-ca.crt"),
         ];
-        let found = lists(self.cluster, marks.iter().map(|id| if_allowed(id))).await?;
+        let found = lists(self.cluster, marks.iter().map(if_allowed)).await?;
         let marks = found.iter().filter_map(|(_, listing)| Some(listing.as_ref()?.objects.first()?.uid()));
         let id = marks.filter(|uid| !uid.is_empty()).collect::<Vec<_>>().join(",");
         if !id.is_empty() {

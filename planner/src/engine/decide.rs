@@ -92,8 +92,8 @@ pub fn plan(desired: &Desired, observed: &Observed) -> Plan {
     let stored = desired.record(observed);
     let completed = desired.completed(observed, stored.as_ref().ok().and_then(Option::as_ref));
     let (mut survey, _) = survey(&completed, observed, &stored, true);
-    let Frontier { waits, failures, .. } = Frontier::of(&survey.schedule, std::mem::take(&mut survey.record));
-    let waiting_on = notices(&[waits, failures].concat(), &survey.view);
+    let blockers = Frontier::blockers(&survey.schedule, std::mem::take(&mut survey.record));
+    let waiting_on = notices(&blockers, &survey.view);
     whole_plan(survey, waiting_on, desired.approval_digest())
 }
 

@@ -21,7 +21,9 @@ pub(super) struct Frontier {
     pub is_paused: bool,
     /// What has to be stored before the operations are sent.
     pub record: Record,
+    has_work: bool,
     has_disruption: bool,
+    drops_operations: bool,
 }
 
 /// Writes that can be sent now, for one step.
@@ -43,26 +45,36 @@ pub struct Operation {
 impl Frontier {
     /// `record` is as the survey has left it.
     pub fn of(schedule: &Schedule, record: Record) -> Self {
-        let Some(pause) = &schedule.pause else { return Self::up_to(None, schedule, record) };
-        let urgent = Self::up_to(Some(Slot::RESUME), schedule, record);
-        if !urgent.is_empty() || Self::up_to(None, schedule, urgent.record.clone()).is_empty() {
+        Self { record, ..Self::default() }.under_any_pause(schedule)
+    }
+
+    /// What is waited for, and what has failed. That is all that a plan needs, so no request is kept.
+    pub fn blockers(schedule: &Schedule, record: Record) -> Vec<Blocker> {
+        let frontier = Self { record, drops_operations: true, ..Self::default() }.under_any_pause(schedule);
+        [frontier.waits, frontier.failures].concat()
+    }
+
+    fn under_any_pause(self, schedule: &Schedule) -> Self {
+        let Some(pause) = &schedule.pause else { return self.up_to(None, schedule) };
+        let urgent = self.up_to(Some(Slot::RESUME), schedule);
+        let trial = Self { record: urgent.record.clone(), drops_operations: true, ..Self::default() };
+        if !urgent.is_empty() || trial.up_to(None, schedule).is_empty() {
             return urgent;
         }
         Self { waits: vec![pause.clone()], is_paused: true, ..urgent }
     }
 
-    fn up_to(last: Option<Slot>, schedule: &Schedule, record: Record) -> Self {
+    fn up_to(mut self, last: Option<Slot>, schedule: &Schedule) -> Self {
         let outages: Vec<Outage> = schedule.sets.iter().flat_map(outages::of).collect();
-        let mut frontier = Self { record, ..Self::default() };
         for (slot, entries) in schedule.slots.iter().take_while(|(slot, _)| last.is_none_or(|last| **slot <= last)) {
             let mut has_ended = true;
             for entry in entries {
                 match entry {
-                    Entry::Task(task) => has_ended &= frontier.take(task),
+                    Entry::Task(task) => has_ended &= self.take(task),
                     Entry::Activity(index, activity) => {
                         let set = &schedule.sets[*index];
                         for next in activity::next_acts(set, *activity) {
-                            has_ended &= frontier.take(&act::task(set, next, &outages));
+                            has_ended &= self.take(&act::task(set, next, &outages));
                         }
                     }
                 }
@@ -74,11 +86,11 @@ impl Frontier {
                 break;
             }
         }
-        frontier
+        self
     }
 
     fn is_empty(&self) -> bool {
-        self.operations.is_empty() && self.waits.is_empty() && self.failures.is_empty()
+        !self.has_work && self.waits.is_empty() && self.failures.is_empty()
     }
 
     /// Returns whether the task has ended.
@@ -124,11 +136,15 @@ impl Frontier {
             None => {}
         }
         self.has_disruption |= work.is_disruptive;
-        if self.operations.is_empty() {
+        if !self.has_work {
+            self.has_work = true;
             self.record.serial = self.record.serial.wrapping_add(1);
         }
         for request in work.requests.iter().filter(|request| request.is_create()) {
             self.record.notes_on(&request.target).is_awaited = true;
+        }
+        if self.drops_operations {
+            return;
         }
         // Work with no step of its own ends one that has been taken.
         let ending = || Some(Step::new(Action::Update, work.requests.first()?.target.clone(), &*work.summary));

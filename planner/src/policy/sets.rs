@@ -11,6 +11,7 @@ use super::custom::Custom;
 use super::hook::Hook;
 use super::objects::Name;
 use super::profile::{OldData, built_in_profile};
+use crate::planted::Bug;
 
 /// The policy of one StatefulSet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -184,7 +185,7 @@ impl SetPolicy {
             // A controller that is stuck deletes no claim, so under `Delete` one may be left over.
             Some(WhenScaled::Delete) | None => {
                 let profile = self.profile();
-                profile.drain_is_final || profile.old_data == OldData::MayWin
+                profile.drain_is_final || (profile.old_data == OldData::MayWin && !Bug::TrustsOldData.is_planted())
             }
         }
     }

@@ -136,7 +136,7 @@ impl<'a> Case<'a> {
     fn jumps(&self) -> bool {
         let (now, wanted) = (ordinals(&self.live), self.members());
         // The member that adjoins the new ones may be on its way out already.
-        let is_leaving = !self.history.departures(&self.name).is_empty();
+        let is_leaving = !self.history.departures(self.name).is_empty();
         let (first_gap, second_gap) = (wanted.start.checked_sub(now.end), now.start.checked_sub(wanted.end));
         let has_gap = first_gap.or(second_gap).is_some_and(|gap| gap > 0 || is_leaving);
         now.start != wanted.start && (has_gap || self.wanted.is_some_and(|set| set.replicas.is_none()))
@@ -183,7 +183,7 @@ impl<'a> Case<'a> {
         let ordinal: u32 = pod.rsplit_once('-').unwrap().1.parse().unwrap();
         let is_marked = !claim.json()["metadata"]["annotations"]["stsplan.dev/retired"].is_null();
         let is_member = ordinals(&self.live).contains(&ordinal);
-        let is_departing = self.history.departures(&self.name).contains(&ordinal);
+        let is_departing = self.history.departures(self.name).contains(&ordinal);
         let is_unchecked = matches!(policy.adapter, Some("joining" | "draining")) && !is_member;
         let is_in_the_way =
             (is_marked || (is_departing && (!is_member || is_put_out(self.history, pod)))) && !policy.discards_claims;

@@ -64,7 +64,8 @@ fn with_claims(set: &Set, template: &Value, ordinal: Ordinal) -> Value {
 /// The controller takes a pod named `web-01` for member 1, and then never makes `web-1` again.
 pub(super) fn namesakes(set: &Set, view: &View<'_>) -> Vec<Finding> {
     let is_whole = set.current() == set.wanted() && set.members.len() == set.current().len() as usize;
-    let makes_pods = !set.wanted().is_empty() && !(is_whole && set.members.outdated.is_empty());
+    let is_at_rest = is_whole && set.members.outdated.is_empty();
+    let makes_pods = !set.wanted().is_empty() && !is_at_rest;
     let (Some(base), true) = (set.spec.existing.base(), makes_pods) else { return Vec::new() };
     view.want(needs::pods_of_no_set(base, view.record));
     let prefix = format!("{}-0", set.id.name);

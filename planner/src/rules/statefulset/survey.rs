@@ -1,7 +1,7 @@
 //! Reads one set, its pods and its claims into the state that the rules work on.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::Value;
 
@@ -24,6 +24,7 @@ use crate::k8s::statefulset::Spec;
 use crate::plan::notice::{Finding, has_refusal};
 use crate::plan::refusals::Refuse;
 use crate::policy::hook::Hook;
+use crate::policy::sets::SetPolicy;
 use crate::rules::change::Change;
 use crate::rules::existing::Existing;
 use crate::rules::objects::admission::Admission;
@@ -31,6 +32,8 @@ use crate::rules::ruling::{Effects, Ruling};
 use crate::rules::view::View;
 use crate::state::needs;
 use crate::state::procedures::UnderWay;
+
+static NO_POLICY: LazyLock<Arc<SetPolicy>> = LazyLock::new(Arc::default);
 
 /// All that can be told of a set on its own.
 pub(crate) fn begin(id: &ObjectRef, goal: Goal, existing: Existing, view: &View<'_>) -> Ruling<Set> {
@@ -126,7 +129,7 @@ fn read_set(
     let set = Set {
         id: id.clone(),
         app_policy: view.desired.policy.clone(),
-        policy: Arc::new(view.policy().set(&id.name).cloned().unwrap_or_default()),
+        policy: view.policy().set(&id.name).map_or_else(|| NO_POLICY.clone(), |own| Arc::new(own.clone())),
         time,
         spec: SetSpec {
             is_synced: existing.live.as_ref().is_some_and(Object::is_synced),
