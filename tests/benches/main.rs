@@ -1,9 +1,11 @@
 //! The benchmarks of docs/benchmarks.md. Each prints its figures beside its baseline's. `tests/bench` runs them.
 
 mod controller;
+mod copies;
 mod fleet;
 mod heap;
 mod measure;
+mod offline;
 mod planner;
 mod redis;
 mod roll;
@@ -11,6 +13,7 @@ mod roll;
 fn main() {
     match std::env::args().nth(1).as_deref() {
         Some("planner") => planner::run(),
+        Some("offline") => offline::run(),
         Some("fleet") => fleet::at_rest(),
         Some("neighbours") => fleet::among_neighbours(),
         Some("controller") => controller::run(),

@@ -1,8 +1,14 @@
 //! The controller as a process of its own, limited to one test's namespace.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use stsplan::KubeCluster;
+use stsplan::adapters::{Adapter, Answer, Link};
+use stsplan::controller::{Options, run_with_adapter};
+use stsplan::kube::config::Kubeconfig;
+use stsplan::planner::{Facts, HookCall, MemberFacts, Probe};
 
 use crate::harness::controller::{app, named};
 use crate::harness::{Running, Sandbox, eventually};
@@ -269,4 +275,49 @@ fn a_set_that_is_half_replaced_is_put_back_though_the_spec_turns_invalid() {
     watch.history().assert_rolled(&[]);
     sandbox.patch("statefulsets/web", json!({"metadata": {"finalizers": null}}));
     sandbox.run("kubectl delete statefulapp/web --timeout=60s").exits(0);
+}
+
+/// It says whatever it has been told to of its cluster.
+struct Told(Mutex<Option<String>>);
+
+impl Adapter for Told {
+    fn facts<'a>(&'a self, _: &'a Link<'_>, probe: &'a Probe) -> Answer<'a, Facts> {
+        let mut facts = Facts::default();
+        facts.trouble = self.0.lock().unwrap().clone();
+        facts.members = probe.members.iter().map(|peer| (peer.address.name.clone(), MemberFacts::ready())).collect();
+        Box::pin(async { Ok(facts) })
+    }
+
+    fn run<'a>(&'a self, _: &'a Link<'_>, _: &'a HookCall) -> Answer<'a, ()> {
+        Box::pin(async { Err("it has no hooks".into()) })
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster"]
+fn a_program_can_run_the_controller_with_its_own_adapter() {
+    let sandbox = Sandbox::new();
+    sandbox.install(&[], Some(&["CustomResourceDefinition", "ClusterRole"]));
+    sandbox.empower("default");
+    let adapter = Arc::new(Told(Mutex::new(Some("it says so".into()))));
+    let mut options = Options::new("own", &sandbox.namespace);
+    options.namespaces = vec![sandbox.namespace.clone()];
+    options.address = ([127, 0, 0, 1], 0).into();
+    let (kubeconfig, own) = (Kubeconfig::read_from(&sandbox.kubeconfig).unwrap(), adapter.clone());
+    let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    let controller = std::thread::spawn(move || {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let mut config =
+                stsplan::kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+            config.proxy_url = None;
+            run_with_adapter(KubeCluster::new(config).unwrap(), options, own, async { drop(stopped.await) }).await
+        })
+    });
+
+    sandbox.submit(&app(&[&set("web")]).with("/spec/sets", json!([{"name": "web", "adapter": "external"}])));
+    assert!(sandbox.await_state("web", "Unhealthy")["summary"].as_str().unwrap().contains("it says so"));
+    *adapter.0.lock().unwrap() = None;
+    sandbox.await_state("web", "Ready");
+    drop(stop);
+    controller.join().unwrap().unwrap();
 }
