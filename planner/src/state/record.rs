@@ -139,8 +139,8 @@ impl Record {
         let Some(stored) = observed.get(&app.record()) else { return Ok(None) };
         let mut value: Value = serde_json::from_str(stored.json()["data"][RECORD_KEY].text())
             .map_err(|_| Unreadable::Damaged(format!("its {RECORD_KEY} is missing or not JSON")))?;
-        let version = value.remove(&["formatVersion"]).unwrap_or_default().int();
-        let record = match version {
+        let version = value.remove(&["formatVersion"]).unwrap_or_default();
+        let record = match version.int() {
             1 => migration::from_version_1(value),
             FORMAT_VERSION => read(&value, false),
             _ => {

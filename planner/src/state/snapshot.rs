@@ -39,7 +39,7 @@ impl Observed {
                 if header["formatVersion"] != FORMAT_VERSION {
                     return Err(flaw(format!(
                         "format version {}, but this stsplan reads {FORMAT_VERSION}",
-                        header["formatVersion"].int()
+                        header["formatVersion"]
                     )));
                 }
                 self.now = header["time"].time().unwrap_or(self.now);

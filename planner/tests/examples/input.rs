@@ -188,3 +188,17 @@ fn an_object_from_a_state_file_is_whole() {
         assert_eq!(*observed.get(&stsplan_planner::ObjectRef::new("v1", "ConfigMap", "", "a")).unwrap().json(), object);
     }
 }
+
+#[test]
+fn a_format_version_that_is_not_read_is_named_as_it_was_written() {
+    for version in ["2", "1.0", "\"1\""] {
+        let snapshot = format!(
+            r#"{{"apiVersion": "v1", "kind": "List", "items": [], "stsplan": {{"formatVersion": {version}}}}}"#
+        );
+        let error = Observed::default().read("state.json", snapshot.as_bytes()).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            format!("state.json:1: stsplan: format version {version}, but this stsplan reads 1")
+        );
+    }
+}
