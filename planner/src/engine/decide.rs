@@ -231,16 +231,16 @@ fn survey<'a>(
 
 /// Ties each step to the very objects that it is about. One that an earlier step makes has no UID yet.
 fn name_uids<'a>(steps: impl IntoIterator<Item = &'a mut Step>, view: &View<'_>) {
-    let uid = |object: &Object| Some(object.uid().to_owned()).filter(|uid| !uid.is_empty());
     let mut replaced = BTreeSet::new();
     for step in steps.into_iter().filter(|step| step.action != Action::Hook && step.uid.is_none()) {
         // A recreate goes by the old object, also once that has been deleted.
         let previous = view.previous.as_ref().filter(|old| step.action == Action::Recreate && *old.id() == step.target);
         if step.action != Action::Create && !replaced.contains(&step.target) {
-            step.uid = view.observed.get(&step.target).or(previous).and_then(uid);
+            step.uid = view.observed.get(&step.target).or(previous).and_then(Object::known_uid);
         }
         let claims = step.deleted_claims().filter(|id| !replaced.contains(id));
-        step.claim_uids = claims.filter_map(|id| Some((id.name.clone(), uid(view.observed.get(&id)?)?))).collect();
+        step.claim_uids =
+            claims.filter_map(|id| Some((id.name.clone(), view.observed.get(&id)?.known_uid()?))).collect();
         if matches!(step.action, Action::Create | Action::Recreate) {
             replaced.insert(step.target.clone());
         }

@@ -127,8 +127,9 @@ pub struct Object(Arc<Parts>);
 
 struct Parts {
     id: ObjectRef,
-    // The rules ask every pod and claim for these two, and a look into the JSON misses the cache at each key.
+    // The rules ask every pod and claim for these three, and a look into the JSON misses the cache at each key.
     uid: Box<str>,
+    controller_uid: Option<Box<str>>,
     is_terminating: bool,
     body: Value,
     packed: Option<Box<Packed>>,
@@ -159,7 +160,8 @@ impl Object {
     fn named(id: ObjectRef, json: Value) -> Self {
         let metadata = &json["metadata"];
         let (uid, is_terminating) = (metadata["uid"].text().into(), !metadata["deletionTimestamp"].is_null());
-        Self(Arc::new(Parts { id, uid, is_terminating, body: json, packed: None }))
+        let controller_uid = controller_in(metadata).map(|owner| owner["uid"].text().into());
+        Self(Arc::new(Parts { id, uid, controller_uid, is_terminating, body: json, packed: None }))
     }
 
     /// The same object as [`new`](Self::new) makes, in less memory. Its `managedFields` may be JSON text already.
@@ -204,6 +206,10 @@ impl Object {
         &self.0.uid
     }
 
+    pub(crate) fn known_uid(&self) -> Option<String> {
+        (!self.uid().is_empty()).then(|| self.uid().into())
+    }
+
     /// A copy with an edit that leaves the identity alone.
     pub(crate) fn edited(&self, edit: impl FnOnce(&mut Value)) -> Self {
         let mut json = self.json().clone();
@@ -244,7 +250,11 @@ impl Object {
     }
 
     pub(crate) fn controller(&self) -> Option<&Value> {
-        self.owners().iter().find(|owner| owner["controller"] == true)
+        controller_in(self.metadata())
+    }
+
+    pub(crate) fn controller_uid(&self) -> Option<&str> {
+        self.0.controller_uid.as_deref()
     }
 
     /// The status condition of this type, if it is true.
@@ -263,6 +273,10 @@ impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.id().fmt(f)
     }
+}
+
+fn controller_in(metadata: &Value) -> Option<&Value> {
+    metadata["ownerReferences"].items().iter().find(|owner| owner["controller"] == true)
 }
 
 /// Turns an object's `managedFields` into JSON text, for [`Object::packed`].

@@ -69,7 +69,8 @@ pub(super) fn is_released(set: &Set, member: Ordinal) -> bool {
 }
 
 pub(super) fn bounce_step(set: &Set, member: Ordinal) -> Step {
-    let cause = set.members.get(member).and_then(|member| member.outdated).map_or("outdated", Cause::words);
+    let present = set.members.get(member);
+    let cause = present.and_then(|member| member.outdated).map_or("outdated", Cause::words);
     let (size, is_lone) = (set.current().len(), groups::is_lone(set));
     let when = if set.members.repairs.contains(&member) {
         "not ready, so it goes first"
@@ -84,7 +85,8 @@ pub(super) fn bounce_step(set: &Set, member: Ordinal) -> Step {
     } else {
         &format!("each once all {size} are ready")
     };
-    Step::new(Action::Bounce, set.pod_id(member), format!("{cause}; {when}"))
+    let uid = present.and_then(|member| member.pod.known_uid());
+    Step { uid, ..Step::new(Action::Bounce, set.pod_id(member), [cause, when].join("; ")) }
 }
 
 pub(super) fn bounce(set: &Set, live: &Object, ordinal: Ordinal, outages: &[Outage]) -> Now {

@@ -154,8 +154,8 @@ fn read_set(
 fn pods_of<'a>(id: &ObjectRef, existing: &Existing, outcome: &Value, view: &View<'a>) -> BTreeMap<Ordinal, &'a Object> {
     let selector = &existing.base().map_or(outcome, Object::body)["spec"]["selector"];
     let uid = existing.base().map(Object::uid);
-    let is_member = |pod: &Object| match pod.controller() {
-        Some(owner) => uid.is_some_and(|uid| owner["uid"] == uid),
+    let is_member = |pod: &Object| match pod.controller_uid() {
+        Some(owner) => uid == Some(owner),
         None => existing.half_replaced().is_some() || selects(selector, &pod.metadata()["labels"]),
     };
     view.observed.objects.numbered(POD, &id.namespace, &id.name).into_iter().filter(|(_, pod)| is_member(pod)).collect()
