@@ -124,8 +124,10 @@ impl<'a> Client<'a> {
             let nodes = self.nodes_at(&format!("{ip}:6379")).unwrap();
             assert_eq!(nodes.len(), 2 * masters, "{nodes:#?}");
             let replicas = |master: &&Vec<String>| nodes.iter().filter(|node| node[3] == master[0]).count();
+            // A Valkey replica also has more than eight fields while it has the marks of a move.
+            let has_slots = |node: &&Vec<String>| node[2].contains("master") && node.len() > 8;
             assert_eq!(
-                nodes.iter().filter(|it| it.len() > 8).map(|it| replicas(&it)).collect::<Vec<_>>(),
+                nodes.iter().filter(has_slots).map(|it| replicas(&it)).collect::<Vec<_>>(),
                 vec![1; masters],
                 "{nodes:#?}"
             );
