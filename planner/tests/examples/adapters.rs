@@ -334,3 +334,70 @@ fn every_example_installs_and_rolls_on_the_model() {
         Desired::new(&manifests, &Placement::new("default"), &Observed::default()).unwrap();
     }
 }
+
+/// Goes on with a change until the set has its new claim template, and no pod has been replaced for that.
+fn add_claim_template(cluster: &mut Cluster, example: &Example, set: usize) {
+    let has_logs = |cluster: &Cluster| {
+        cluster.each(SET, "/spec/volumeClaimTemplates").get(set).is_some_and(|it| it.to_string().contains("logs"))
+    };
+    while !has_logs(cluster) {
+        cluster.0.settle();
+        cluster.0.pass_time(5);
+        cluster.pass(&desired(&example.objects()));
+    }
+    cluster.0.settle();
+}
+
+#[test]
+fn a_broken_pod_that_lacks_a_claim_is_repaired_though_the_pod_above_it_is_missing() {
+    let good = run_by("redis-cluster", 2).with(SET, "/spec/podManagementPolicy", "Parallel");
+    let mut cluster = running(&good, "web-1");
+    cluster.stall(&good.with(SET, IMAGE, "broken:1").objects());
+    let widened = good.with(SET, "/spec/volumeClaimTemplates/1", claim_template("logs"));
+    add_claim_template(&mut cluster, &widened, 0);
+    cluster.suffer(Fault::PodDeleted(1));
+    cluster.0.settle();
+    assert_eq!(cluster.each("Pod", "/spec/containers/0/image"), ["broken:1"]);
+    cluster.apply(&widened.objects());
+    assert_eq!(cluster.each("Pod", "/spec/containers/0/image"), ["app:1"; 2]);
+}
+
+#[test]
+fn a_dropped_set_retires_no_claim_that_its_pod_has_yet_to_get() {
+    let own = |name| json!({"name": name, "adapter": "etcd", "cluster": "c"});
+    let bare = set("b").with("/spec/volumeClaimTemplates", Value::Null);
+    let both = Example(vec![set("a"), bare, policy(json!({"sets": [own("a"), own("b")]}))]);
+    let mut cluster = running(&both, "a-0");
+    let widened = both.with("StatefulSet/b", "/spec/volumeClaimTemplates", json!([claim_template("logs")]));
+    add_claim_template(&mut cluster, &widened, 1);
+    let rest = [&set("a"), &policy(json!({"sets": [own("a")]}))];
+    let mut of_last = cluster.steps(&rest);
+    of_last.retain(|step| step.contains("b-2"));
+    assert_eq!(of_last, ["hook Pod/b-2 (drain)", "scale-down StatefulSet/b (b-2)"]);
+    cluster.apply(&rest);
+}
+
+/// A cluster of one, in a set of three.
+fn with_two_strangers() -> Cluster {
+    let mut cluster = running(&run_by("redis-cluster", 1), "web-0");
+    cluster.edit(SET, 0, REPLICAS, 3);
+    cluster.edit(SET, 0, "/metadata/generation", 2);
+    cluster.0.settle();
+    cluster
+}
+
+#[test]
+fn a_member_that_has_never_joined_and_is_next_to_leave_is_not_restarted() {
+    let (mut cluster, changed) = (with_two_strangers(), run_by("redis-cluster", 1).with(SET, IMAGE, "app:2"));
+    run_until(&mut cluster, &changed, "scale-down StatefulSet/web (web-2)");
+    let generation = cluster.each(SET, "/metadata/generation").remove(0);
+    cluster.edit(SET, 0, "/status/observedGeneration", generation);
+    assert_eq!(cluster.pass(&desired(&changed.objects())), ["scale-down StatefulSet/web (web-2)"]);
+    assert_eq!(cluster.apply(&changed.objects()), ["web-0"]);
+}
+
+#[test]
+fn a_leader_does_not_hand_over_to_members_that_have_never_joined() {
+    let waived = run_by("redis-cluster", 1).with("StatefulApp", "/spec/waive", json!(["member-ready"]));
+    assert_eq!(with_two_strangers().apply(&waived.with(SET, IMAGE, "app:2").objects()), ["web-0"]);
+}

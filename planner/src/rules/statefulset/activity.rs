@@ -75,7 +75,11 @@ fn repair(set: &Set) -> Option<Act> {
         // A drain needs the rest of the cluster.
         Some(call @ Act::Call(..)) => rollout::repair(set).or(Some(call)),
         Some(act) => Some(act),
-        None => rollout::repair(set),
+        None => match rollout::repair(set)? {
+            // It is spared its restart, as it is dropped once the pod before it has gone.
+            Act::Bounce(member) if scaling::is_next_after_a_leaving_pod(set, member) => scaling::scale_down(set),
+            act => Some(act),
+        },
     }
 }
 

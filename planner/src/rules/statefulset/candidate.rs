@@ -80,9 +80,10 @@ fn missing_pods(set: &Set) -> Vec<Blocker> {
     missing.take(MOST_BLOCKERS).map(|other| outages::missing(set, other)).collect()
 }
 
-/// Under OrderedReady, the pods above one that is not ready can't be made until it has been replaced.
+/// Under OrderedReady, or if it lacks a claim, a pod that is not ready keeps those above it from being made.
 fn held_back(set: &Set, candidate: Ordinal) -> Vec<String> {
-    if !set.spec.current.ordered || set.members.is_ready(candidate) {
+    let stops_the_controller = set.spec.current.ordered || set.members.lacking_claims.contains(&candidate);
+    if !stops_the_controller || set.members.is_ready(candidate) {
         return Vec::new();
     }
     let missing = set.current().from(candidate).iter().filter(|other| !set.members.has_pod(*other));

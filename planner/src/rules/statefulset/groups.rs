@@ -8,6 +8,7 @@ use super::application::{self, Application};
 use crate::k8s::address::Address;
 use crate::k8s::json::Json;
 use crate::k8s::object::{Object, ObjectRef, POD, selects};
+use crate::k8s::ordinal::Ordinal;
 use crate::k8s::pod::is_running;
 use crate::k8s::request::Query;
 use crate::k8s::statefulset::main_container;
@@ -78,9 +79,12 @@ pub(super) fn is_lone(set: &Set) -> bool {
         && quorums.iter().all(|tally| tally.size == 1)
 }
 
-/// Whether it has the only member of its cluster, though that may be in a quorum with other sets.
-pub(super) fn has_no_peer(set: &Set) -> bool {
-    set.size() == 1 && set.application.peers().len() == 1
+/// Whether no other member has joined its cluster, though the set may be in a quorum with others.
+pub(super) fn has_no_peer(set: &Set, member: Ordinal) -> bool {
+    let Some(answer) = &set.application.answer else { return false };
+    let name = set.pod_name(member);
+    let has_joined = |peer: &Peer| answer.of(&peer.address.name).is_none_or(|said| !said.is_unjoined);
+    !answer.probe.members.iter().any(|peer| peer.address.name != name && has_joined(peer))
 }
 
 /// The running pods of the workload that the adapter needs besides the members.

@@ -106,7 +106,7 @@ fn is_live(set: &Set) -> bool {
 }
 
 fn has_to_hand_over(set: &Set, member: Ordinal) -> bool {
-    set.application.profile.has(Hook::Handover) && set.application.leads(member) && !groups::has_no_peer(set)
+    set.application.profile.has(Hook::Handover) && set.application.leads(member) && !groups::has_no_peer(set, member)
 }
 
 fn hands_over_to_restart(set: &Set, member: Ordinal) -> bool {

@@ -126,6 +126,12 @@ pub(super) fn bridge(set: &Set) -> Option<Ordinal> {
     }
 }
 
+pub(super) fn is_next_after_a_leaving_pod(set: &Set, member: Ordinal) -> bool {
+    !set.members.leaving.is_empty()
+        && next_to_leave(set) == Some(member)
+        && !application::may_hold_the_last_copy(set, member)
+}
+
 /// A member that is out and is to go anyway goes before any repair, as it counts against a PodDisruptionBudget.
 pub(super) fn drop_sick_member(set: &Set) -> Option<Act> {
     let member = set.members.leaving.last().copied().or_else(|| next_to_leave(set))?;
@@ -229,12 +235,17 @@ pub(super) fn perform_scale_down(set: &Set, live: &Object, member: Ordinal, outa
 }
 
 pub(super) fn assume_scaled_down(set: &mut Set, member: Ordinal) {
+    // A pod gets the claims that it lacks only when it is replaced.
+    let gets_its_claims = !set.members.lacking_claims.contains(&member);
     set.spec.current.ordinals = narrowed(set, member);
     set.members.assume_gone(member);
     set.application.under_way.end_handover(member);
     set.application.set_unjoined(member, false);
-    let are_claims_deleted = set.policy.retires_claims() && deletes_claims_of_leavers(set);
-    set.storage.assume_departed(member, &set.spec.current, are_claims_deleted);
+    if set.policy.retires_claims() && deletes_claims_of_leavers(set) {
+        set.storage.assume_deleted_with_pod(member, &set.spec.current);
+    } else if gets_its_claims {
+        set.storage.assume_left_behind(member, &set.spec.current);
+    }
 }
 
 /// The rest of a scale-down that has been written. `None` once its pod is shutting down.

@@ -93,15 +93,16 @@ impl Storage {
         self.growing.remove(&claim);
     }
 
-    pub fn assume_departed(&mut self, member: Ordinal, spec: &Spec, are_claims_deleted: bool) {
+    pub fn assume_left_behind(&mut self, member: Ordinal, spec: &Spec) {
         let is_made =
             |name: &String| self.claims.iter().any(|claim| claim.ordinal == member && claim.template == *name);
         let are_all_made = spec.templates.iter().all(|template| is_made(&template.name));
-        self.just_departed = (!are_all_made && !are_claims_deleted).then_some(member);
-        if are_claims_deleted {
-            // The controller deletes only the claims of its present templates.
-            self.change_fate(member, Fate::Going, |claim| spec.has_template(&claim.template));
-        }
+        self.just_departed = (!are_all_made).then_some(member);
+    }
+
+    /// The controller deletes only the claims of its present templates.
+    pub fn assume_deleted_with_pod(&mut self, member: Ordinal, spec: &Spec) {
+        self.change_fate(member, Fate::Going, |claim| spec.has_template(&claim.template));
     }
 
     pub fn assume_retired(&mut self, member: Ordinal) {
