@@ -401,3 +401,16 @@ fn a_leader_does_not_hand_over_to_members_that_have_never_joined() {
     let waived = run_by("redis-cluster", 1).with("StatefulApp", "/spec/waive", json!(["member-ready"]));
     assert_eq!(with_two_strangers().apply(&waived.with(SET, IMAGE, "app:2").objects()), ["web-0"]);
 }
+
+#[test]
+fn a_budget_does_not_protect_a_drained_pod_that_keeps_the_next_from_being_made() {
+    let four = run_by("redis-cluster", 4).and(budget("web", 1));
+    let (mut cluster, moved) =
+        (running(&four, "web-3"), four.with(SET, REPLICAS, 3).with(SET, "/spec/ordinals/start", 1));
+    run_until(&mut cluster, &moved, "hook Pod/web-0 (drain)");
+    let widened = moved.with(SET, "/spec/volumeClaimTemplates/1", claim_template("logs"));
+    add_claim_template(&mut cluster, &widened, 0);
+    cluster.suffer(Fault::PodDeleted(1));
+    cluster.apply(&widened.objects());
+    assert_eq!(cluster.each("Pod", "/metadata/name"), ["web-1", "web-2", "web-3"]);
+}

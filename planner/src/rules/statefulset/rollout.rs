@@ -116,14 +116,16 @@ pub(super) fn bounce(set: &Set, live: &Object, ordinal: Ordinal, outages: &[Outa
     if would_come_back_old && may_lower && set.spec.is_partitioned() {
         return set.spec.apply("partition lowered for it", live, reaching(set, ordinal)).into();
     }
-    eviction(member).into()
+    let is_spent = set.application.is_drained(ordinal) && !set.wanted().contains(ordinal);
+    eviction(member, is_spent).into()
 }
 
 /// A pod that is taken for sick is taken only while it is exactly as observed, as it may have recovered since.
-fn eviction(member: &Member) -> Work {
+/// One that `is_spent` has been drained and is to leave, and no budget would hold up its scale-down either.
+fn eviction(member: &Member, is_spent: bool) -> Work {
     let work = Work::new("evicted", [Request::evict(&member.pod, member.health.is_sick())]).disruptive();
     // Otherwise a broken pod's own budget would block its repair.
-    let fallback = (member.health == Health::Down).then(|| Request::delete(&member.pod, "Background"));
+    let fallback = (member.health == Health::Down || is_spent).then(|| Request::delete(&member.pod, "Background"));
     Work { fallback, ..work }
 }
 
