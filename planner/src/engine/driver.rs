@@ -268,6 +268,10 @@ impl Driver {
         } else if let Some(step) = self.undone.take() {
             Stop::NoProgress(step)
         } else if !obstacles.is_empty() {
+            // A PodDisruptionBudget does not say which pods have spent it.
+            if obstacles.iter().any(|it| matches!(it, Obstacle::Write { error, .. } if error.is_budget_refusal())) {
+                obstacles.extend(pass.waiting_on.iter().cloned().map(Obstacle::Wait));
+            }
             return Instruction::Retry(obstacles);
         } else if !pass.failures.is_empty() && pass.operations.is_empty() {
             Stop::Failed(pass.failures.clone())

@@ -136,6 +136,7 @@ impl Frontier {
             None => {}
         }
         self.has_disruption |= work.is_disruptive;
+        self.waits.extend_from_slice(&work.doubts);
         if !self.has_work {
             self.has_work = true;
             self.record.serial = self.record.serial.wrapping_add(1);

@@ -56,6 +56,8 @@ pub(crate) struct Work {
     pub requests: Vec<Request>,
     /// Sent if a PodDisruptionBudget refuses.
     pub fallback: Option<Request>,
+    /// What it may be refused for, and can't itself end.
+    pub doubts: Vec<Blocker>,
     /// A hook to run, in place of any request.
     pub call: Option<HookCall>,
     /// Only one such work goes in a pass.

@@ -414,3 +414,18 @@ fn a_budget_does_not_protect_a_drained_pod_that_keeps_the_next_from_being_made()
     cluster.apply(&widened.objects());
     assert_eq!(cluster.each("Pod", "/metadata/name"), ["web-1", "web-2", "web-3"]);
 }
+
+#[test]
+fn a_budget_that_a_stranded_pod_has_spent_is_told_with_that_cause() {
+    let waived = Example(vec![set("web"), budget("web", 1), policy(json!({"waive": ["budget"]}))]);
+    let mut cluster = Cluster::with(&waived.objects());
+    let widened = waived.with(SET, "/spec/volumeClaimTemplates/1", claim_template("logs"));
+    add_claim_template(&mut cluster, &widened, 0);
+    cluster.suffer(Fault::PodDeleted(2));
+    let (waits, _) = cluster.stall(&widened.with("StatefulApp", "/spec/waive/1", "updated-ready").objects());
+    assert!(
+        waits.contains("Pod/web-2: not ready, and a new claim template") && waits.contains("budget web"),
+        "{waits}"
+    );
+    cluster.apply(&waived.objects());
+}

@@ -8,7 +8,7 @@ use crate::k8s::pod::Health;
 use crate::k8s::statefulset::Strategy;
 use crate::plan::waits::{Blocker, Wait};
 use crate::policy::Waiver;
-use crate::rules::disruption::outage::{Absentee, Outage, blockers_of};
+use crate::rules::disruption::outage::{Absentee, MOST_BLOCKERS, Outage, blockers_of};
 
 pub(crate) fn of(set: &Set) -> Vec<Outage> {
     let members = if set.exists() { set.current() } else { Ordinals::none_at(set.current().start) };
@@ -82,6 +82,16 @@ fn zone_of_template(set: &Set) -> Option<String> {
 fn is_stranded(set: &Set, ordinal: Ordinal) -> bool {
     let Members { lacking_claims, repairs, .. } = &set.members;
     !set.spec.is_being_recreated() && lacking_claims.range(..ordinal).any(|lower| !repairs.contains(lower))
+}
+
+/// The pods that can't be made until this one has its new claim. They spend the PodDisruptionBudget that it needs.
+pub(super) fn stranded_behind(set: &Set, ordinal: Ordinal) -> Vec<Blocker> {
+    let is_ready = set.members.get(ordinal).is_some_and(|member| member.pod.condition("Ready").is_some());
+    if !is_ready || !set.members.lacking_claims.contains(&ordinal) {
+        return Vec::new();
+    }
+    let stranded = set.current().from(ordinal).iter().filter(|other| !set.members.has_pod(*other));
+    stranded.take(MOST_BLOCKERS).map(|other| Wait::BehindClaimTemplate.on(&set.pod_id(other))).collect()
 }
 
 /// The wait for a member that has no pod.

@@ -117,7 +117,7 @@ pub(super) fn bounce(set: &Set, live: &Object, ordinal: Ordinal, outages: &[Outa
         return set.spec.apply("partition lowered for it", live, reaching(set, ordinal)).into();
     }
     let is_spent = set.application.is_drained(ordinal) && !set.wanted().contains(ordinal);
-    eviction(member, is_spent).into()
+    Work { doubts: outages::stranded_behind(set, ordinal), ..eviction(member, is_spent) }.into()
 }
 
 /// A pod that is taken for sick is taken only while it is exactly as observed, as it may have recovered since.
