@@ -407,7 +407,8 @@ fn a_budget_does_not_protect_a_drained_pod_that_keeps_the_next_from_being_made()
     let four = run_by("redis-cluster", 4).and(budget("web", 1));
     let (mut cluster, moved) =
         (running(&four, "web-3"), four.with(SET, REPLICAS, 3).with(SET, "/spec/ordinals/start", 1));
-    run_until(&mut cluster, &moved, "hook Pod/web-0 (drain)");
+    // The model's drain takes two calls.
+    (0..2).for_each(|_| run_until(&mut cluster, &moved, "hook Pod/web-0 (drain)"));
     let widened = moved.with(SET, "/spec/volumeClaimTemplates/1", claim_template("logs"));
     add_claim_template(&mut cluster, &widened, 0);
     cluster.suffer(Fault::PodDeleted(1));
