@@ -65,7 +65,7 @@ fn errors_exit_1_and_say_what_is_wrong() {
         ("wrap -f v1.yaml --waive budget", "put it in spec.waive"),
         ("plan -f v1.yaml", "can't use the kubeconfig"),
         ("plan -f v1.yaml --state golden/v2.json", "golden/v2.json:1: not a Kubernetes object"),
-        ("plan -f v1.yaml v2.yaml --state state.json", "defined twice; also at v1.yaml:1"),
+        ("plan -f v1.yaml v2.yaml --state state.json", "defined twice, and not alike; also at v1.yaml:1"),
         ("plan -f v1.yaml --state state.json -n a/b", "can't be a namespace"),
     ];
     for (line, words) in cases {

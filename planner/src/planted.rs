@@ -37,6 +37,14 @@ pub enum Bug {
     ForgetsResume,
     /// A broken pod waits for its own recovery, as under a native roll.
     AwaitsBrokenPod,
+    /// A Service gets a selector that only the new pods match, before there are any.
+    NarrowsServiceFirst,
+    /// A dropped PodDisruptionBudget stays until the roll has ended.
+    PrunesBudgetLast,
+    /// A ConfigMap is pruned though pods need it.
+    PrunesWhatIsNeeded,
+    /// A growth that has failed is waited for, though less is wanted now.
+    AwaitsFailedGrowth,
     /// Any step is approved.
     ApprovesAnything,
     /// A reviewed plan approves harmless writes that it did not show.

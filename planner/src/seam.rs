@@ -3,8 +3,9 @@
 //! It is for the same version of that crate alone, and may change in any release.
 
 pub use crate::engine::attempt::Attempt;
-pub use crate::engine::decide::{Next, Pass, Questions, next};
+pub use crate::engine::decide::{Next, Pass, Questions, next, next_in_a_run};
 pub use crate::engine::driver::{Driver, Instruction, Stop};
+pub use crate::input::desired::Heir;
 pub use crate::input::manifests::MAX_INPUT_BYTES;
 pub use crate::k8s::request::FIELD_MANAGER;
 pub use crate::k8s::store::Kinds;
@@ -20,6 +21,8 @@ use serde_json::Value;
 
 use crate::k8s::object::ObjectRef;
 use crate::k8s::request::ApiError;
+use crate::plan::notice::Notice;
+use crate::plan::waits::HEALTH_UNKNOWN;
 use crate::policy::app::App;
 
 /// The Lease that keeps two executors off the application.
@@ -40,6 +43,11 @@ pub fn api_error(code: u16, status: &Value) -> ApiError {
 /// Whether the server has given no verdict, so that a dry run is worth sending again.
 pub fn is_outage(error: &ApiError) -> bool {
     error.is_outage()
+}
+
+/// Whether a wait is for an application that gives no answer.
+pub fn is_silence(wait: &Notice) -> bool {
+    wait.code == HEALTH_UNKNOWN
 }
 
 /// Reading manifests, and settling them against a cluster.
@@ -82,7 +90,7 @@ pub mod manifests {
 
 /// Keeping an observation up to date.
 pub mod observation {
-    use super::Reply;
+    use super::{BTreeSet, ObjectRef, Reply};
     use crate::k8s::request::Query;
     use crate::policy::app::App;
     use crate::report::status::Status;
@@ -91,6 +99,12 @@ pub mod observation {
     /// Adds what has been found out.
     pub fn learn(observed: &mut Observed, reply: Reply) {
         observed.learn(reply);
+    }
+
+    /// The warnings that dry runs have had so far, each with its object. A plan has shown these.
+    pub fn warnings(observed: &Observed) -> BTreeSet<(ObjectRef, String)> {
+        let of_each = observed.warnings.values();
+        of_each.flat_map(|(target, texts)| texts.iter().map(|text| (target.clone(), text.clone()))).collect()
     }
 
     /// Forgets all that no watch tells of.
@@ -117,7 +131,7 @@ pub mod observation {
 /// The desired states that need no manifests.
 pub mod desired {
     use super::BTreeSet;
-    use crate::input::desired::Desired;
+    use crate::input::desired::{Aim, Desired, Heir};
     use crate::policy::app::App;
     use crate::state::observed::Observed;
 
@@ -134,6 +148,11 @@ pub mod desired {
     /// With only what is under way finished or undone.
     pub fn recovered(app: App) -> Desired {
         Desired::recovered(app)
+    }
+
+    /// Left to another tool.
+    pub fn disowned(app: App, heir: Option<Heir>) -> Desired {
+        Desired::without_manifests(app, Aim::Disown(heir))
     }
 
     /// Gone, where a policy that is newer than the record's lets only these sets' claims go.

@@ -37,7 +37,8 @@ fn kill(pod: &str) {
 fn it_sees_an_application_through_its_life_and_through_the_loss_of_its_leader_and_the_api_server() {
     let sandbox = Sandbox::direct();
     let program = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("stsplan");
-    lab(&["image", "lab.test/stsplan:1", program.to_str().unwrap()]);
+    // With the Containerfile's user.
+    lab(&["image", "--user", "65532:65532", "lab.test/stsplan:1", program.to_str().unwrap()]);
     sandbox.install(&["--image", "lab.test/stsplan:1", "--namespace", HOME], None);
     let kubectl = |line: &str| Running::start(sandbox.command("kubectl").args(line.split(' ')), "").wait().exits(0);
     kubectl(&format!("rollout status deployment/stsplan -n {HOME} --timeout=120s"));

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -13,6 +13,7 @@ pub struct Call {
     pub number: usize,
     pub method: String,
     pub path: String,
+    pub at: Instant,
     body: Vec<u8>,
 }
 
@@ -35,6 +36,8 @@ pub enum Fate {
     Pass,
     /// The server never sees it, and the client gets this status.
     Fail(u16),
+    /// The server never sees it, and the client is told to come back in this many seconds.
+    Throttle(u8),
     /// The server never sees it, and the connection is closed.
     Drop,
     /// The server carries it out, and then the connection is closed.
@@ -118,6 +121,10 @@ fn serve(mut client: TcpStream, upstream: &str, state: &Mutex<State>) -> io::Res
         |code: u16| format!("HTTP/1.1 {code} Injected\r\nContent-Type: application/json\r\nConnection: close\r\n\r\n");
     match fate {
         Fate::Fail(code) => return write!(client, "{}{}", head(code), status(code)),
+        Fate::Throttle(seconds) => {
+            let head = head(429).replacen("\r\n", &format!("\r\nRetry-After: {seconds}\r\n"), 1);
+            return write!(client, "{head}{}", status(429));
+        }
         Fate::Expire => return writeln!(client, "{}{}", head(200), json!({"type": "ERROR", "object": status(410)})),
         Fate::Drop => return Ok(()),
         _ => {}
@@ -158,6 +165,12 @@ fn read_request(client: &TcpStream) -> io::Result<(Call, String)> {
     };
     let mut body = vec![0; header("content-length").parse().unwrap_or(0)];
     reader.read_exact(&mut body)?;
-    let call = Call { number: 0, method: request.method.unwrap().into(), path: request.path.unwrap().into(), body };
+    let call = Call {
+        number: 0,
+        method: request.method.unwrap().into(),
+        path: request.path.unwrap().into(),
+        at: Instant::now(),
+        body,
+    };
     Ok((call, header("content-type")))
 }

@@ -11,7 +11,7 @@ use super::api::Api;
 use super::history::Watch;
 use super::proxy::Proxy;
 use super::{Ran, Running, eventually};
-use crate::manifests::stream;
+use crate::manifests::{With, object, stream};
 
 pub struct Sandbox {
     pub namespace: String,
@@ -200,6 +200,23 @@ impl Sandbox {
             set["status"]["readyReplicas"] == set["spec"]["replicas"]
         });
         self.await_claims();
+    }
+
+    /// Has the server rewrite objects of this namespace with a CEL expression, which puts `mirror/` into `sample`.
+    ///
+    /// Its own mutating policies stand where a webhook would, and need no server of ours.
+    pub fn mutate(&self, rules: &[Value], expression: &str, sample: &Value) {
+        let name = &*self.namespace;
+        let spec = json!({
+            "matchConstraints": {"resourceRules": rules, "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}},
+            "reinvocationPolicy": "Never", "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": expression}}],
+        });
+        let policy = object("admissionregistration.k8s.io/v1beta1", "MutatingAdmissionPolicy", name);
+        let binding = policy.with("/kind", "MutatingAdmissionPolicyBinding").with("/spec/policyName", name);
+        self.feed("kubectl create", &[&policy.with("/spec", spec), &binding]).exits(0);
+        eventually("the policy is in force", || {
+            self.feed("kubectl create --dry-run=server -o json", &[sample]).text().contains("mirror/")
+        });
     }
 
     /// Spares a test the wait for a killed holder's Lease to expire.

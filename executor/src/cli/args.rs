@@ -103,6 +103,18 @@ pub enum Command {
         #[command(flatten)]
         execution: Execution,
     },
+    /// Leave an application to helm or kubectl, with nothing restarted or deleted
+    Disown {
+        #[command(flatten)]
+        app: Named,
+        /// The tool that takes over [default: helm if it has installed any of the objects, else kubectl]
+        #[arg(long, value_name = "TOOL")]
+        to: Option<Tool>,
+        #[command(flatten)]
+        waivers: Waivers,
+        #[command(flatten)]
+        execution: Execution,
+    },
     /// Keep the cluster's StatefulApps as they are described
     Controller(Controller),
     /// Print the CRD, RBAC and Deployment that run the controller [default namespace: stsplan-system]
@@ -192,6 +204,12 @@ pub enum PlanFormat {
     Text,
     Json,
     Markdown,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Tool {
+    Helm,
+    Kubectl,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -28,7 +28,7 @@ impl Connection {
 
     async fn config(&self) -> Result<Config, KubeconfigError> {
         let is_named = self.context.is_some() || self.kubeconfig.is_some() || std::env::var_os("KUBECONFIG").is_some();
-        let kubeconfig = match self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+        let kubeconfig = match self.kubeconfig.as_ref().map_or_else(read_usual_files, Kubeconfig::read_from) {
             Err(error @ (KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath)) if !is_named => {
                 return Config::incluster().map_err(|_| error);
             }
@@ -49,4 +49,14 @@ impl Connection {
         placement.prune = !source.no_prune;
         placement
     }
+}
+
+/// kube fails on a file in `KUBECONFIG` that is not there, and kubectl skips it.
+fn read_usual_files() -> Result<Kubeconfig, KubeconfigError> {
+    let list = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let present: Vec<_> = std::env::split_paths(&list).filter(|path| path.try_exists().unwrap_or(true)).collect();
+    if present.is_empty() {
+        return Kubeconfig::read();
+    }
+    present.iter().try_fold(Kubeconfig::default(), |merged, path| merged.merge(Kubeconfig::read_from(path)?))
 }

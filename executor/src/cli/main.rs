@@ -13,11 +13,11 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use clap::{CommandFactory, FromArgMatches};
-use stsplan::planner::seam::{self, MAX_STATE_BYTES};
+use stsplan::planner::seam::{self, Heir, MAX_STATE_BYTES};
 use stsplan::planner::{self, App, Desired, Observed, Plan, Status};
 use stsplan::{KubeCluster, Session};
 
-use crate::args::{Cli, Command, Connection, Named, PlanFormat, Source, StatusFormat};
+use crate::args::{Cli, Command, Connection, Named, PlanFormat, Source, StatusFormat, Tool};
 use crate::execute::execute;
 use crate::failure::{CHANGES_PENDING, ERROR, Failure, NOT_CONVERGED, REFUSED};
 
@@ -115,6 +115,15 @@ async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
             let (cluster, app, _) = execution.bounded(find(&connection, &app)).await?;
             let desired = if delete_claims { Desired::destroyed_with_claims(app) } else { Desired::destroyed(app) };
             execute(Session::new(&cluster, desired).waiving(waivers.rules), &execution, None).await
+        }
+        Command::Disown { app, to, waivers, execution } => {
+            let (cluster, app, _) = execution.bounded(find(&connection, &app)).await?;
+            let heir = to.map(|tool| match tool {
+                Tool::Helm => Heir::Helm,
+                Tool::Kubectl => Heir::Kubectl,
+            });
+            let session = Session::new(&cluster, seam::desired::disowned(app, heir));
+            execute(session.waiving(waivers.rules), &execution, None).await
         }
         Command::Controller(settings) => controller::run(&connection, settings).await,
         Command::Install { image } => controller::install(&connection, &image),

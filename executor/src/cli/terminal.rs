@@ -105,6 +105,10 @@ impl<'a> Display<'a> {
                 self.shown = lines;
             }
             (Progress::Waiting(reasons), Some(spinner)) => spinner.set_message(waits(reasons).join("\n  ")),
+            (Progress::Warning(text), None) => tell(&self.stamped(&format!("warning: {text}"))),
+            (Progress::Warning(text), Some(spinner)) => {
+                spinner.println(printable(&self.stamped(&format!("warning: {text}"))))
+            }
             _ => {}
         }
     }

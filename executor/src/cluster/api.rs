@@ -23,6 +23,11 @@ pub trait Api: Sync {
     /// Sends one write, and returns the server's reply.
     fn send(&self, request: &Request) -> impl Future<Output = Result<Value, ApiError>> + Send;
 
+    /// As [`send`](Self::send), with the server's warnings, which a failure may have too.
+    fn send_noting(&self, request: &Request) -> impl Future<Output = (Result<Value, ApiError>, Vec<String>)> + Send {
+        async { (self.send(request).await, Vec::new()) }
+    }
+
     /// Opens a connection to a port of a pod.
     fn connect(&self, pod: &ObjectRef, port: u16) -> impl Future<Output = Result<Box<dyn Stream>, ApiError>> + Send;
 

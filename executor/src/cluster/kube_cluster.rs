@@ -1,29 +1,26 @@
 //! A real API server, through kube's client. Objects stay raw JSON, so that one that is odd breaks no list.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures::stream::{self, BoxStream};
 use futures::{AsyncBufReadExt, StreamExt, future};
 use http::Method;
-use http::header::{CONTENT_TYPE, DATE, USER_AGENT};
+use http::header::USER_AGENT;
 use hyper::body::Bytes;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::AttachParams;
-use kube::client::AuthError;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use stsplan_planner::seam::{self, FIELD_MANAGER, Kinds};
+use stsplan_planner::seam::{FIELD_MANAGER, Kinds};
 use stsplan_planner::{ApiError, Object, ObjectRef, Query, Request, Verb};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::time::{Instant, timeout};
 
 use super::api::{Api, Listing, WatchEvent};
 use super::discovery::{Discovery, Resources};
+use super::exchange::{Call, Server, unanswered};
 use super::{Cluster, Output, Stream, connection};
 
-/// kube has no read timeout of its own.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 /// A watch that has silently died is found out after this long.
 const WATCH_SECONDS: u64 = 30;
 const LARGEST_OUTPUT: u64 = 16 << 20;
@@ -34,8 +31,7 @@ const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove
 pub struct KubeCluster {
     pub(crate) client: kube::Client,
     discovery: Arc<Discovery>,
-    /// The server's time at some instant, from its Date headers. Its timestamps are compared with this clock.
-    clock: Mutex<Option<(SystemTime, Instant)>>,
+    server: Server,
 }
 
 impl KubeCluster {
@@ -51,7 +47,7 @@ impl KubeCluster {
     }
 
     pub(crate) fn over(client: kube::Client, discovery: Arc<Discovery>) -> Self {
-        Self { client, discovery, clock: Mutex::default() }
+        Self { client, discovery, server: Server::default() }
     }
 
     pub(crate) async fn call(
@@ -60,10 +56,7 @@ impl KubeCluster {
         url: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Value, ApiError> {
-        match serde_json::from_slice(&self.exchange(method, url, body).await?) {
-            Ok(reply @ Value::Object(_)) => Ok(reply),
-            _ => Err(ApiError::new(0, "the reply is not a Kubernetes object")),
-        }
+        object_in(&self.exchange(method, url, body).await?)
     }
 
     /// The body of a reply that says that the request has worked.
@@ -73,36 +66,8 @@ impl KubeCluster {
         url: &str,
         body: Option<(&str, &Value)>,
     ) -> Result<Bytes, ApiError> {
-        let request = http::Request::builder().method(method).uri(url);
-        let request = match body {
-            Some((media_type, json)) => request.header(CONTENT_TYPE, media_type).body(json.to_string().into_bytes()),
-            None => request.body(Vec::new()),
-        };
-        let request = request.map_err(|error| ApiError::new(400, error.to_string()))?;
-        let exchange = async {
-            let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
-            Ok::<_, kube::Error>((head, body.collect_bytes().await?))
-        };
-        let late = |_| ApiError::new(0, format!("no answer within {}s", REQUEST_TIMEOUT.as_secs()));
-        let (head, bytes) =
-            timeout(REQUEST_TIMEOUT, exchange).await.map_err(late)?.map_err(|error| unanswered(&error))?;
-        head.headers.get(DATE).into_iter().for_each(|date| self.set_clock(date.as_bytes()));
-        if head.status.is_success() {
-            Ok(bytes)
-        } else {
-            Err(seam::api_error(head.status.as_u16(), &serde_json::from_slice(&bytes).unwrap_or_default()))
-        }
-    }
-
-    /// Each header is rounded down to the second, so the latest estimate is the best, unless the clock was set back.
-    fn set_clock(&self, date: &[u8]) {
-        let Ok(date) = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date) else { return };
-        let date = SystemTime::from(date);
-        let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
-        let estimate = clock.map(|(time, at)| time + at.elapsed());
-        if estimate.is_none_or(|estimate| date > estimate || date + REQUEST_TIMEOUT < estimate) {
-            *clock = Some((date, Instant::now()));
-        }
+        let is_harmless = method == Method::GET;
+        self.server.exchange(&self.client, Call { method, url, body, is_harmless }).await.0
     }
 
     /// Asks again if `needed` is not in the last answer, or is not given, as a CRD may be new.
@@ -124,19 +89,39 @@ impl KubeCluster {
         Ok(format!("{}{scope}/{}", root(api_version), encode(plural)))
     }
 
+    /// A write's method, URL and media type.
+    async fn route(&self, request: &Request) -> Result<(Method, String, &'static str), ApiError> {
+        let id = &request.target;
+        let collection = self.collection(&id.api_version, &id.kind, &id.namespace).await?;
+        let object = format!("{collection}/{}", encode(&id.name));
+        let write = format!("fieldManager={FIELD_MANAGER}&fieldValidation=Strict");
+        let (method, url, media_type) = match request.verb {
+            Verb::Apply => (Method::PATCH, format!("{object}?{write}&force=true"), "application/apply-patch+yaml"),
+            Verb::Patch => (Method::PATCH, format!("{object}?{write}"), "application/merge-patch+json"),
+            Verb::Create => (Method::POST, format!("{collection}?{write}"), "application/json"),
+            Verb::Evict => (Method::POST, format!("{object}/eviction?"), "application/json"),
+            Verb::Delete => (Method::DELETE, format!("{object}?"), "application/json"),
+            verb => return Err(ApiError::new(405, format!("{verb:?} is not supported"))),
+        };
+        Ok((method, if request.dry_run { url + "&dryRun=All" } else { url }, media_type))
+    }
+
     fn pods(&self, pod: &ObjectRef) -> kube::Api<Pod> {
         kube::Api::namespaced(self.client.clone(), &pod.namespace)
     }
 
     async fn list_url(&self, query: &Query) -> Result<String, ApiError> {
         let mut url = self.collection(&query.api_version, &query.kind, &query.namespace).await? + "?";
-        url.extend(query.name.iter().map(|name| format!("fieldSelector={}&", encode(&name_selector(name)))));
+        let fields: Vec<_> = query.name.as_deref().map(name_selector).into_iter().chain(query.field.clone()).collect();
+        if !fields.is_empty() {
+            url += &format!("fieldSelector={}&", encode(&fields.join(",")));
+        }
         url.extend(query.label.iter().map(|label| format!("labelSelector={}&", encode(label))));
         Ok(url)
     }
 
     async fn read(&self, query: &Query) -> Result<Listing, ApiError> {
-        if let (Some(name), None) = (&query.name, &query.label) {
+        if let (Some(name), None, None) = (&query.name, &query.label, &query.field) {
             // A right to get one object is granted more readily than a right to list its kind.
             let url = self.collection(&query.api_version, &query.kind, &query.namespace).await?;
             let object = self.call(Method::GET, &format!("{url}/{}", encode(name)), None).await?;
@@ -195,20 +180,17 @@ impl Api for KubeCluster {
     }
 
     async fn send(&self, request: &Request) -> Result<Value, ApiError> {
-        let id = &request.target;
-        let collection = self.collection(&id.api_version, &id.kind, &id.namespace).await?;
-        let object = format!("{collection}/{}", encode(&id.name));
-        let write = format!("fieldManager={FIELD_MANAGER}&fieldValidation=Strict");
-        let (method, url, media_type) = match request.verb {
-            Verb::Apply => (Method::PATCH, format!("{object}?{write}&force=true"), "application/apply-patch+yaml"),
-            Verb::Patch => (Method::PATCH, format!("{object}?{write}"), "application/merge-patch+json"),
-            Verb::Create => (Method::POST, format!("{collection}?{write}"), "application/json"),
-            Verb::Evict => (Method::POST, format!("{object}/eviction?"), "application/json"),
-            Verb::Delete => (Method::DELETE, format!("{object}?"), "application/json"),
-            verb => return Err(ApiError::new(405, format!("{verb:?} is not supported"))),
+        self.send_noting(request).await.0
+    }
+
+    async fn send_noting(&self, request: &Request) -> (Result<Value, ApiError>, Vec<String>) {
+        let (method, url, media_type) = match self.route(request).await {
+            Ok(route) => route,
+            Err(error) => return (Err(error), Vec::new()),
         };
-        let url = if request.dry_run { url + "&dryRun=All" } else { url };
-        self.call(method, &url, Some((media_type, &request.body))).await
+        let call = Call { method, url: &url, body: Some((media_type, &request.body)), is_harmless: request.dry_run };
+        let (reply, warnings) = self.server.exchange(&self.client, call).await;
+        (reply.and_then(|bytes| object_in(&bytes)), warnings)
     }
 
     async fn connect(&self, pod: &ObjectRef, port: u16) -> Result<Box<dyn Stream>, ApiError> {
@@ -234,8 +216,14 @@ impl Api for KubeCluster {
     }
 
     fn now(&self) -> SystemTime {
-        let clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
-        clock.map_or_else(SystemTime::now, |(time, at)| time + at.elapsed())
+        self.server.now()
+    }
+}
+
+fn object_in(reply: &[u8]) -> Result<Value, ApiError> {
+    match serde_json::from_slice(reply) {
+        Ok(object @ Value::Object(_)) => Ok(object),
+        _ => Err(ApiError::new(0, "the reply is not a Kubernetes object")),
     }
 }
 
@@ -289,30 +277,4 @@ fn unopened(subresource: &str, error: &kube::Error) -> ApiError {
         _ => String::new(),
     };
     ApiError::new(status.code, format!("{subresource}: {}{advice}", status.message))
-}
-
-/// The innermost cause is the one that says something, such as "Connection refused".
-fn unanswered(error: &kube::Error) -> ApiError {
-    let mut cause: &dyn std::error::Error = error;
-    while let Some(inner) = cause.source() {
-        cause = inner;
-        if let Some(failure) = cause.downcast_ref().and_then(credential_failure) {
-            return ApiError::new(
-                0,
-                format!("the kubeconfig's credential plugin {failure}; run it by hand to see more"),
-            );
-        }
-    }
-    let first_line = cause.to_string().lines().next().unwrap_or_default().to_owned();
-    ApiError::new(0, format!("no answer from the API server: {first_line}"))
-}
-
-/// kube's own words for these quote the plugin's arguments, environment and output, and so its token.
-fn credential_failure(error: &AuthError) -> Option<String> {
-    match error {
-        AuthError::AuthExecRun { out, .. } => Some(format!("has failed with {}", out.status)),
-        AuthError::AuthExec(_) => Some("has failed".into()),
-        AuthError::AuthExecParse(_) | AuthError::ParseTokenKey(_) => Some("has printed no credential".into()),
-        _ => None,
-    }
 }

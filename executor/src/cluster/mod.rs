@@ -4,6 +4,7 @@ pub(crate) mod api;
 mod connection;
 pub(crate) mod discovery;
 pub(crate) mod events;
+mod exchange;
 pub(crate) mod kube_cluster;
 
 use std::time::Duration;

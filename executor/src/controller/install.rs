@@ -40,7 +40,8 @@ pub fn manifests(image: &str, namespace: &str) -> Vec<Value> {
         rule("batch", "jobs", everything),
         rule("policy", "poddisruptionbudgets", everything),
         rule("", "pods", "list watch create patch delete"),
-        rule("", "pods/eviction events", "create"),
+        rule("", "pods/eviction", "create"),
+        rule("", "events", "list watch create"),
         rule("", "pods/portforward", "get create"),
         rule("apps", "controllerrevisions", "list watch"),
         lease.clone(),
@@ -73,9 +74,10 @@ fn deployment(image: &str, labels: &Value) -> Value {
         "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
     });
     let apart = json!({"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"});
+    // The image names its user. OpenShift picks one of its own, and rejects a pod that names another.
     let pod = json!({
         "serviceAccountName": NAME, "containers": [container],
-        "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]}},
     });
     json!({"spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}})

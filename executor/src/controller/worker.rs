@@ -9,7 +9,7 @@ use stsplan_planner::seam::{self};
 use stsplan_planner::{App, Approval, Obstacle, Placement, Plan};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::Shared;
 use super::feeds::Feed;
@@ -247,13 +247,16 @@ impl Worker {
                 info!(step = %operation.step, summary = operation.summary, "step");
                 shared.metrics.steps.get_or_create(&[("action", operation.step.action.to_string())]).inc();
                 reports.send_modify(|report| report.waits.clear());
+            } else if let Progress::Warning(text) = progress {
+                warn!(text, "warning");
             }
         };
-        let options = ApplyOptions::default()
+        let mut options = ApplyOptions::default()
             .timeout(Duration::MAX)
             .on_plan(on_plan)
             .on_progress(on_progress)
             .on_obstacles(on_obstacles);
+        options.rests_in_silence = true;
         let applying = session.apply(approval, options.stop_on(async move { drop(updates.changed().await) }));
         // It ends with the apply, which drops the senders.
         let publishing = async {

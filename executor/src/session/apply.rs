@@ -1,17 +1,18 @@
 //! Pumps the planner's driver against a cluster, under the application's Lease.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::{FutureExt, StreamExt, stream};
 use stsplan_planner::seam::{self, Attempt, Driver, Instruction, Scrubber, Stop};
-use stsplan_planner::{ApiError, Approval, HookCall, Object, Obstacle, Operation};
+use stsplan_planner::{ApiError, Approval, HookCall, Object, ObjectRef, Obstacle, Operation};
 use tokio::time::{Instant, sleep_until};
 
 use super::lease::{self, Lease};
 use super::limits::Limits;
+use super::observe::Silence;
 use super::options::{ApplyOptions, Reporter, in_words};
 use super::{CONCURRENCY, Session};
 use crate::adapters;
@@ -26,7 +27,14 @@ struct Run<'a> {
     backoff: ExponentialBackoff,
     /// The last failure of each write, so that trying it again makes no second Event.
     failures: HashMap<String, ApiError>,
+    /// The server's warnings that have been told, by the plan or since.
+    warnings: BTreeSet<(ObjectRef, String)>,
+    silence: Silence,
+    rests_in_silence: bool,
 }
+
+/// After this long without an answer from the application, a run that may rest gives up its Lease.
+const LONG_SILENCE: Duration = Duration::from_secs(10);
 
 fn backoff() -> ExponentialBackoff {
     let delays =
@@ -51,12 +59,14 @@ impl Run<'_> {
 enum Pause {
     Converged,
     NeedsLease,
+    /// There will be nothing to write for a while.
+    Idle,
 }
 
 impl<C: Cluster> Session<'_, C> {
     /// Takes the application to its desired state, running no step that `approval` does not allow.
     pub async fn apply(&mut self, approval: &Approval, options: ApplyOptions<'_>) -> Result<(), Error> {
-        let ApplyOptions { timeout, reporter, stop } = options;
+        let ApplyOptions { timeout, reporter, stop, rests_in_silence } = options;
         let deadline = Instant::now() + timeout.min(Duration::from_secs(u32::MAX.into()));
         let holder = lease::new_holder();
         let mut run = Run {
@@ -65,6 +75,9 @@ impl<C: Cluster> Session<'_, C> {
             reporter,
             backoff: backoff(),
             failures: HashMap::new(),
+            warnings: seam::observation::warnings(&self.observed),
+            silence: Silence::default(),
+            rests_in_silence,
         };
         self.obstacles.clear();
         let result = self.run_under_lease(&mut run, &holder).await;
@@ -106,13 +119,13 @@ impl<C: Cluster> Session<'_, C> {
                 () = lease.keep() => None,
                 result = self.pump(run, true) => Some(result),
             };
-            pause = match result {
-                Some(result) => {
-                    lease.release().await;
-                    result?
-                }
-                // The Lease is lost. Before it is taken again, see whether someone has used it meanwhile.
-                None => self.pump(run, false).await?,
+            if result.is_some() {
+                lease.release().await;
+            }
+            pause = match result.transpose()? {
+                Some(pause @ (Pause::Converged | Pause::NeedsLease)) => pause,
+                // The Lease is given up, or lost. Before it is taken again, see whether someone has used it meanwhile.
+                Some(Pause::Idle) | None => self.pump(run, false).await?,
             };
         }
         Ok(())
@@ -140,11 +153,17 @@ impl<C: Cluster> Session<'_, C> {
                 Instruction::Call { operation, call, is_repeat } => {
                     self.call(run, &operation, &call, is_repeat).await?
                 }
-                Instruction::Advanced => run.backoff = backoff(),
+                Instruction::Advanced => (run.backoff, run.silence) = (backoff(), Silence::default()),
                 Instruction::Retry(obstacles) => run.back_off(decided_at, obstacles).await?,
                 Instruction::Wait(waits) => {
                     run.reporter.waiting_on(&waits, &|| self.last_plan());
-                    run.limits.around(self.wait(|waits, plan| run.reporter.waiting_on(waits, plan))).await?;
+                    run.silence.follow(&waits);
+                    if has_lease && run.rests_in_silence && run.silence.length() > LONG_SILENCE {
+                        return Ok(Pause::Idle);
+                    }
+                    run.limits
+                        .around(self.wait(&mut run.silence, |waits, plan| run.reporter.waiting_on(waits, plan)))
+                        .await?;
                 }
                 Instruction::Stop(stop) => return self.end(stop, &run.driver),
             }
@@ -183,7 +202,11 @@ impl<C: Cluster> Session<'_, C> {
             sends.push(make(self.cluster, attempt, last_failure, &scrub));
         }
         let mut ended = stream::iter(sends).buffered(CONCURRENCY);
-        while let Some((attempt, failure)) = ended.next().await {
+        while let Some(Made { attempt, failure, warnings }) = ended.next().await {
+            let target = &attempt.operation().step.target;
+            for text in warnings.into_iter().filter(|text| run.warnings.insert((target.clone(), text.clone()))) {
+                run.reporter.warned(&format!("{target}: the server warns: {}", scrub(&text)));
+            }
             run.failures.extend(failure.map(|error| (key(attempt.operation()), error)));
             if let Some(operation) = run.driver.sent(attempt) {
                 run.reporter.done(&operation);
@@ -221,16 +244,24 @@ fn key(Operation { step, summary, .. }: &Operation) -> String {
     format!("{step} in {}: {summary}", step.target.namespace)
 }
 
-/// Sends an attempt's requests, with an Event for each. Also returns the failure that it has ended on, if it has.
+/// An attempt that has ended.
+struct Made {
+    attempt: Attempt,
+    failure: Option<ApiError>,
+    warnings: Vec<String>,
+}
+
+/// Sends an attempt's requests, with an Event for each.
 async fn make(
     cluster: &impl Cluster,
     mut attempt: Attempt,
     last_failure: Option<ApiError>,
     scrub: &(impl Fn(&str) -> String + Sync),
-) -> (Attempt, Option<ApiError>) {
-    let mut failure = None;
+) -> Made {
+    let (mut failure, mut warnings) = (None, Vec::new());
     while let Some(request) = attempt.request() {
-        let reply = cluster.send(request).await;
+        let (reply, more) = cluster.send_noting(request).await;
+        warnings.extend(more);
         match &reply {
             _ if request.dry_run => {}
             Ok(reply) => events::record(cluster, attempt.operation(), request, Ok(reply)).await,
@@ -240,5 +271,5 @@ async fn make(
         failure = reply.as_ref().err().cloned();
         attempt.answer(reply);
     }
-    (attempt, failure)
+    Made { attempt, failure, warnings }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use stsplan_planner::seam::observation::{self, learn};
-use stsplan_planner::seam::{self, DryRun, Next, Pass, Questions, Reply, next};
+use stsplan_planner::seam::{self, DryRun, Next, Pass, Questions, Reply, next, next_in_a_run};
 use stsplan_planner::{Notice, Plan, Probe, Query};
 use tokio::time::{Instant, sleep};
 
@@ -19,6 +19,26 @@ use crate::error::Error;
 /// Some waits end by the clock alone, such as `minReadySeconds`.
 const TICK: Duration = Duration::from_millis(500);
 const SLOW_PASS: Duration = Duration::from_millis(100);
+
+/// For how long an application has given no answer. The longer that is, the more seldom it is asked.
+#[derive(Default)]
+pub(super) struct Silence(Option<Instant>);
+
+impl Silence {
+    const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+    pub fn follow(&mut self, waits: &[Notice]) {
+        self.0 = waits.iter().any(seam::is_silence).then(|| self.0.unwrap_or_else(Instant::now));
+    }
+
+    pub fn length(&self) -> Duration {
+        self.0.map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    fn pause(&self) -> Duration {
+        (self.length() / 4).clamp(TICK, Self::LONGEST_PAUSE)
+    }
+}
 
 impl<C: Cluster> Session<'_, C> {
     /// Reads everything anew. Nothing is ever sent on the strength of a watch, which may lag.
@@ -57,11 +77,12 @@ impl<C: Cluster> Session<'_, C> {
 
     async fn fetch(&mut self, queries: Vec<Query>, dry_runs: Vec<DryRun>) -> Result<(), Error> {
         let cluster = self.cluster;
-        let rehearse = |dry_run: DryRun| async move {
-            let result = match cluster.send(&dry_run.request).await {
-                Err(error) if seam::is_outage(&error) => patiently(|| cluster.send(&dry_run.request)).await,
-                result => result,
-            };
+        let rehearse = |mut dry_run: DryRun| async move {
+            let (mut result, warnings) = cluster.send_noting(&dry_run.request).await;
+            dry_run.warnings = warnings;
+            if result.as_ref().is_err_and(seam::is_outage) {
+                result = patiently(|| cluster.send(&dry_run.request)).await;
+            }
             (dry_run, result)
         };
         let verdicts = stream::iter(dry_runs).map(rehearse).buffer_unordered(CONCURRENCY).collect::<Vec<_>>();
@@ -81,14 +102,14 @@ impl<C: Cluster> Session<'_, C> {
     }
 
     /// Follows the last observation's lists for as long as there is only waiting to do, and reports each pass.
-    pub(crate) async fn wait(&mut self, mut report: impl FnMut(&[Notice], &dyn Fn() -> Plan)) {
+    pub(super) async fn wait(&mut self, silence: &mut Silence, mut report: impl FnMut(&[Notice], &dyn Fn() -> Plan)) {
         let cluster = self.cluster;
         let watch =
             |(query, version): &(Query, String)| cluster.watch(query, version).map(Some).chain(stream::iter([None]));
         let watches: Vec<_> = self.versions.iter().filter(|(_, version)| !version.is_empty()).map(watch).collect();
         let mut events = stream::select_all(watches).chain(stream::iter([None])).ready_chunks(4096);
         loop {
-            for event in tokio::time::timeout(TICK, events.next()).await.ok().flatten().unwrap_or_default() {
+            for event in tokio::time::timeout(silence.pause(), events.next()).await.ok().flatten().unwrap_or_default() {
                 match event {
                     Some(WatchEvent::Changed(object)) => self.observed.insert(object),
                     Some(WatchEvent::Gone(id)) => self.observed.remove(&id),
@@ -98,7 +119,10 @@ impl<C: Cluster> Session<'_, C> {
             }
             let start = Instant::now();
             match self.poll().await {
-                Some(pass) if pass.only_waits() => report(&pass.waiting_on, &|| self.last_plan()),
+                Some(pass) if pass.only_waits() => {
+                    silence.follow(&pass.waiting_on);
+                    report(&pass.waiting_on, &|| self.last_plan());
+                }
                 _ => return,
             }
             // A large application always has news, and would otherwise keep a core busy.
@@ -113,7 +137,7 @@ impl<C: Cluster> Session<'_, C> {
         self.observed.set_time(self.cluster.now());
         observation::forget_facts(&mut self.observed);
         loop {
-            match next(&self.desired, &self.observed) {
+            match next_in_a_run(&self.desired, &self.observed) {
                 Next::Act(pass) => return Some(*pass),
                 Next::Ask(Questions { probes, .. }) if probes.is_empty() => return None,
                 Next::Ask(Questions { probes, .. }) => self.probe(&probes).await,

@@ -14,6 +14,8 @@ pub enum Progress<'a> {
     Done(&'a Operation),
     /// It now waits for these things. It is reported only when they change.
     Waiting(&'a [String]),
+    /// The server has warned of a write, in words that the plan did not have.
+    Warning(&'a str),
 }
 
 /// How an apply runs.
@@ -21,12 +23,19 @@ pub struct ApplyOptions<'a> {
     pub(super) timeout: Duration,
     pub(super) reporter: Reporter<'a>,
     pub(super) stop: BoxFuture<'a, ()>,
+    /// It gives up the Lease while the application does not answer. That is for a run with no end in time.
+    pub(crate) rests_in_silence: bool,
 }
 
 /// Ten minutes, in silence.
 impl Default for ApplyOptions<'_> {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(600), reporter: Reporter::default(), stop: pending().boxed() }
+        Self {
+            timeout: Duration::from_secs(600),
+            reporter: Reporter::default(),
+            stop: pending().boxed(),
+            rests_in_silence: false,
+        }
     }
 }
 
@@ -88,6 +97,12 @@ impl Reporter<'_> {
         self.obstacles.clear();
         if let Some(on_progress) = &mut self.on_progress {
             on_progress(Progress::Done(operation));
+        }
+    }
+
+    pub fn warned(&mut self, text: &str) {
+        if let Some(on_progress) = &mut self.on_progress {
+            on_progress(Progress::Warning(text));
         }
     }
 

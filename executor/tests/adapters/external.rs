@@ -1,6 +1,7 @@
 //! Adapters that a program brings.
 
 use std::future::pending;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use serde_json::json;
@@ -73,7 +74,7 @@ impl Adapter for Flawed {
 
 /// Applies a change that has to fail, and that has to take no pod down.
 async fn fail(
-    adapter: &Flawed,
+    adapter: &dyn Adapter,
     changed: &Example,
     options: impl FnOnce() -> ApplyOptions<'static>,
 ) -> (Error, Duration) {
@@ -109,4 +110,27 @@ async fn a_timeout_and_a_stop_end_a_probe_or_a_hook_that_never_would() {
         let (error, taken) = fail(&adapter, &smaller, || a_minute().stop_on(sleep(Duration::from_secs(5)))).await;
         assert!(matches!(error, Error::Interrupted) && taken.as_secs() <= 7, "{error} after {taken:?}");
     }
+}
+
+/// It never answers, and notes when it was asked.
+#[derive(Default)]
+struct Unreachable(Mutex<Vec<Instant>>);
+
+impl Adapter for Unreachable {
+    fn facts<'a>(&'a self, _: &'a Link<'_>, _: &'a Probe) -> Answer<'a, Facts> {
+        self.0.lock().unwrap().push(Instant::now());
+        Box::pin(async { Err("connection refused".into()) })
+    }
+
+    fn run<'a>(&'a self, _: &'a Link<'_>, _: &'a HookCall) -> Answer<'a, ()> {
+        Box::pin(pending())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_application_that_gives_no_answer_is_asked_ever_more_seldom() {
+    let adapter = Unreachable::default();
+    fail(&adapter, &example().with(SET, IMAGE, "app:2"), ApplyOptions::default).await;
+    let pauses: Vec<_> = adapter.0.lock().unwrap().windows(2).map(|pair| (pair[1] - pair[0]).as_secs()).collect();
+    assert_eq!((&pauses[..3], &pauses[pauses.len() - 3..]), (&[0; 3][..], &[30; 3][..]));
 }

@@ -72,6 +72,10 @@ fn a_snapshot_gives_the_plan_that_it_gave() {
             let added = plan["steps"].as_array_mut().unwrap().pop().unwrap();
             assert_eq!([&added["action"], &added["member"]], ["update", "web-2"]);
         }
+        // Another: it did not say that the controller would undo an apply.
+        if change == "controller" {
+            assert_eq!(plan["warnings"].as_array_mut().unwrap().pop().unwrap()["code"], "controller-owned");
+        }
         assert_kept(&released, &plan, &prose, change);
     }
 }

@@ -8,9 +8,9 @@ use super::frontier::{Frontier, Operation};
 use super::survey::Survey;
 use crate::input::desired::{Aim, Desired};
 use crate::input::digest::Digest;
-use crate::k8s::object::{NAMESPACE, Object, ObjectRef};
+use crate::k8s::object::{NAMESPACE, Object, ObjectRef, SET};
 use crate::k8s::request::{Query, Request};
-use crate::plan::notice::{Notice, Refusal};
+use crate::plan::notice::{Finding, Notice, Refusal};
 use crate::plan::refusals::Refuse;
 use crate::plan::step::{Action, Step};
 use crate::plan::waits::Blocker;
@@ -114,6 +114,7 @@ fn whole_plan(mut survey: Survey<'_>, mut waiting_on: Vec<Notice>, digest: Diges
         waiting_on.extend(more);
         waiting_on.sort();
     }
+    survey.note(server_warnings(&steps, &survey.view));
     let live: Vec<_> = desired.objects.keys().filter_map(|id| observed.get(id)).collect();
     if observed.answered.is_empty() && live.iter().all(|object| object.managed_fields().is_null()) {
         survey.note(live.last().map(|object| Warn::NoManagedFields.about(object.id())));
@@ -135,6 +136,16 @@ fn whole_plan(mut survey: Survey<'_>, mut waiting_on: Vec<Notice>, digest: Diges
 
 /// The writes that are ready now, or what has to be known first.
 pub fn next(desired: &Desired, observed: &Observed) -> Next {
+    decide(desired, observed, false)
+}
+
+/// As [`next`], but it asks no application while a recreate has a set deleted. That can take long, and the only work
+/// then is to make the set.
+pub fn next_in_a_run(desired: &Desired, observed: &Observed) -> Next {
+    decide(desired, observed, true)
+}
+
+fn decide(desired: &Desired, observed: &Observed, is_in_a_run: bool) -> Next {
     let stored = desired.record(observed);
     let record = stored.as_ref().ok().and_then(Option::as_ref);
     let queries = needs::missing(desired, record, observed);
@@ -144,11 +155,14 @@ pub fn next(desired: &Desired, observed: &Observed) -> Next {
     let completed = desired.completed(observed, record);
     let (survey, Unanswered { queries, dry_runs, probes }) = survey(&completed, observed, &stored, false);
     if !queries.is_empty() || !dry_runs.is_empty() {
-        let dry_runs = dry_runs.into_iter().map(|(key, request)| DryRun { request, key }).collect();
+        let dry_runs =
+            dry_runs.into_iter().map(|(key, request)| DryRun { request, key, warnings: Vec::new() }).collect();
         return Next::Ask(Questions { queries: queries.into_iter().collect(), dry_runs, probes: Vec::new() });
     }
     // Last, as a probe may need any of the lists, and facts go stale soonest.
-    if !probes.is_empty() {
+    let is_deleted = |old: &Object| old.id().is(SET) && observed.get(old.id()).is_none_or(Object::is_terminating);
+    let is_urgent = is_in_a_run && survey.view.previous.as_ref().is_some_and(is_deleted);
+    if !probes.is_empty() && !is_urgent {
         return Next::Ask(Questions { probes, ..Questions::default() });
     }
     Next::Act(pass(survey, desired.approval_digest()).into())
@@ -173,7 +187,7 @@ fn pass(mut survey: Survey<'_>, digest: Digest) -> Pass {
     if survey.view.is_yet_to_come(&home) {
         pass.operations.retain(|operation| operation.step.target == home);
         pass.founds_namespace = true;
-    } else if matches!(desired.aim, Aim::Destroy(_)) && pass.is_converged() {
+    } else if matches!(desired.aim, Aim::Destroy(_) | Aim::Disown(_)) && pass.is_converged() {
         if desired.is_instance_of(&record) {
             pass.record = observed.get(&desired.app.record()).map(|record| Request::delete(record, "Background"));
         }
@@ -227,6 +241,16 @@ fn survey<'a>(
         unanswered.probes = more.probes;
     }
     (recovery, unanswered)
+}
+
+/// What the server has said in passing of the objects that the steps write.
+fn server_warnings(steps: &[Step], view: &View<'_>) -> Vec<Finding> {
+    let is_written = |id: &ObjectRef| view.desired.objects.contains_key(id) && steps.iter().any(|it| it.target == *id);
+    let mut warnings = Vec::new();
+    for (target, texts) in view.observed.warnings.values().filter(|(target, _)| is_written(target)) {
+        warnings.extend(texts.iter().map(|text| Warn::Server(view.scrub(text)).about(target)));
+    }
+    warnings
 }
 
 /// Ties each step to the very objects that it is about. One that an earlier step makes has no UID yet.

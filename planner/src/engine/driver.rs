@@ -157,7 +157,7 @@ impl Driver {
                 self.obstacles.clear();
                 self.then(State::Observe, Instruction::Begin)
             }
-            State::Observe => match decide::next(desired, observed) {
+            State::Observe => match decide::next_in_a_run(desired, observed) {
                 Next::Ask(questions) => self.then(State::Observe, Instruction::Read(questions)),
                 Next::Act(pass) => {
                     self.pass = *pass;

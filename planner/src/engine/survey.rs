@@ -11,7 +11,9 @@ use crate::policy::order;
 use crate::policy::slot::{Part, Phase, Slot};
 use crate::policy::timing::{SyncHook, Timing};
 use crate::rules::existing::Existing;
-use crate::rules::objects::{bootstrap, configuration, hooks, prune, readiness, stateful_app, write};
+use crate::rules::objects::{
+    bootstrap, clearance, configuration, disown, hooks, prune, readiness, services, stateful_app, write,
+};
 use crate::rules::ruling::Ruling;
 use crate::rules::statefulset::activity::Activity;
 use crate::rules::statefulset::groups;
@@ -30,6 +32,8 @@ pub(super) struct Survey<'a> {
     pub warnings: BTreeSet<Notice>,
     /// For each of the schedule's sets.
     purposes: Vec<Purpose>,
+    /// See [`services::relabelled`].
+    relabelled: Vec<(&'a Object, &'a Object)>,
 }
 
 impl<'a> Survey<'a> {
@@ -38,8 +42,8 @@ impl<'a> Survey<'a> {
         let mut record = view.record.cloned().unwrap_or_default();
         // The ruling on the object that is being replaced puts this back, for as long as it holds.
         record.procedures.recreate = None;
-        let (schedule, refusals, warnings, purposes) = Default::default();
-        Self { view, schedule, record, refusals, warnings, purposes }
+        let (schedule, refusals, warnings, purposes, relabelled) = Default::default();
+        Self { view, schedule, record, refusals, warnings, purposes, relabelled }
     }
 
     /// All the work that the application needs.
@@ -73,14 +77,18 @@ impl<'a> Survey<'a> {
 
         // A CRD's ruling tells whether its resources can be dry-run, and a ConfigMap's whether its users restart.
         ordinary.sort_by_key(|(slot, _)| *slot);
-        for (slot, manifest) in ordinary {
+        survey.view.earlier.inheriting_addresses = clearance::inheriting_addresses(&survey.view);
+        survey.relabelled = services::relabelled(&survey.view);
+        for &(slot, manifest) in &ordinary {
             survey.take_manifest(manifest, slot, awaited(manifest.id(), slot));
         }
-        survey.take_inventory();
+        survey.take_inventory(&ordinary);
         survey.conclude_sets();
         set_slots::place(&mut survey.schedule, &survey.purposes, awaited);
         if matches!(desired.aim, Aim::Converge { .. }) {
             survey.take_hooks(&hooks);
+        } else if matches!(desired.aim, Aim::Disown(_)) {
+            survey.note(disown::refusals(&survey.view));
         }
         survey.note(configuration::stale_pods(&survey.view));
         survey.note(stateful_app::warnings(&survey.view));
@@ -181,12 +189,17 @@ impl<'a> Survey<'a> {
             let task = self.accept(id, bootstrap::rule(manifest, policy, &existing, &self.view));
             return self.schedule.add(slot, task);
         }
-        let ruling = write::rule(manifest, &existing, &self.view);
+        let held = self.accept(id, services::hold(manifest, &existing, &self.relabelled, &self.view));
+        if held.is_some() {
+            let task = self.accept(id, services::release(manifest, &existing, &self.view));
+            self.schedule.add(services::AFTER_THE_ROLL, task);
+        }
+        let ruling = write::rule(held.as_ref().unwrap_or(manifest), &existing, &self.view);
         let mut slot = existing.slot(slot, &ruling);
         let mut task = self.accept(id, ruling);
         if let (None, Some(live)) = (&task, &existing.live) {
             slot = await_slot;
-            task = self.accept(id, readiness::rule(live));
+            task = self.accept(id, readiness::rule(manifest, live, &self.view));
         }
         if task.is_some() && id.is(CRD) {
             self.view.earlier.pending_definitions.insert(id.clone());
@@ -200,8 +213,8 @@ impl<'a> Survey<'a> {
         self.purposes.push(purpose);
     }
 
-    /// The members that have no manifest: dropped ones, or all of them for a restart or a destroy.
-    fn take_inventory(&mut self) {
+    /// The members that have no manifest: dropped ones, or all of them for a restart, a destroy or a disown.
+    fn take_inventory(&mut self, manifests: &[(Slot, &Object)]) {
         let View { desired, observed, .. } = self.view;
         let is_restart = matches!(desired.aim, Aim::Restart { .. });
         let previous = self.view.previous.clone();
@@ -209,7 +222,7 @@ impl<'a> Survey<'a> {
         for id in recorded.into_iter().filter(|id| !desired.objects.contains_key(id)) {
             let live = observed.get(&id).filter(|live| desired.app.owns(live));
             if let Some(member) = live.or(previous.as_ref().filter(|old| *old.id() == id && id.is(SET))) {
-                self.take_member(member);
+                self.take_member(member, manifests);
             } else if !is_restart && !self.view.notes(&id).is_awaited {
                 continue;
             }
@@ -225,22 +238,25 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn take_member(&mut self, member: &Object) {
+    fn take_member(&mut self, member: &Object, manifests: &[(Slot, &Object)]) {
         let id = member.id();
+        if let Aim::Disown(heir) = self.view.desired.aim {
+            let task = self.accept(id, disown::rule(member, heir, &self.view));
+            return self.schedule.add(in_main(Part::Cleanup), task);
+        }
         let is_removed = self.accept(id, prune::is_removed(member, &self.view));
+        let removal = is_removed.then(|| self.accept(id, clearance::slot(member, manifests, &self.view)));
         if id.is(SET) {
-            let (goal, purpose) = if is_removed {
-                (Goal::Remove, Purpose::Remove(prune::slot(member)))
-            } else if matches!(self.view.desired.aim, Aim::Restart { .. }) {
-                (Goal::Keep, Purpose::Restart)
-            } else {
-                (Goal::Keep, Purpose::Keep)
+            let (goal, purpose) = match removal {
+                Some(slot) => (Goal::Remove, Purpose::Remove(slot)),
+                None if matches!(self.view.desired.aim, Aim::Restart { .. }) => (Goal::Keep, Purpose::Restart),
+                None => (Goal::Keep, Purpose::Keep),
             };
             let existing = self.find(id);
             self.take_set(id, goal, existing, purpose);
-        } else if is_removed {
+        } else if let Some(slot) = removal {
             let task = self.accept(id, prune::rule(member, &self.view));
-            self.schedule.add(prune::slot(member), task);
+            self.schedule.add(slot, task);
         }
     }
 
@@ -248,9 +264,10 @@ impl<'a> Survey<'a> {
         let mut sets = std::mem::take(&mut self.schedule.sets);
         groups::relate(&mut sets, &self.record, &self.view);
         for set in &mut sets {
-            let Conclusion { findings, under_way, undrained } = conclude(set, &self.view);
+            let Conclusion { findings, under_way, undrained, members } = conclude(set, &self.view);
             self.note(findings);
-            self.record.notes_on(&set.id).undrained = undrained;
+            let notes = self.record.notes_on(&set.id);
+            (notes.undrained, notes.members) = (undrained, members);
             self.record.procedures.members.insert(set.id.key(), under_way);
         }
         self.schedule.sets = sets;

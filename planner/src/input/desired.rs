@@ -10,7 +10,7 @@ use super::manifests::Manifests;
 use super::placement::{Known, Placement, defines, infer_name};
 use crate::k8s::error::InputError;
 use crate::k8s::json::Json;
-use crate::k8s::object::{JOB, Object, ObjectRef};
+use crate::k8s::object::{JOB, Kind, Object, ObjectRef};
 use crate::planted::Bug;
 use crate::policy::Policy;
 use crate::policy::app::App;
@@ -30,6 +30,17 @@ pub(crate) enum Aim {
         pods: BTreeSet<String>,
     },
     Destroy(Losses),
+    /// Leave every object to another tool. `None` picks helm if it has installed any of them, and else kubectl.
+    Disown(Option<Heir>),
+}
+
+/// The tool that an application is left to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Heir {
+    /// Its next upgrade takes over.
+    Helm,
+    /// Its next apply takes over, on the client's side or the server's.
+    Kubectl,
 }
 
 /// The claims that a destroy deletes.
@@ -168,6 +179,16 @@ impl Desired {
 
     pub(crate) fn is_pruning(&self) -> bool {
         self.aim == Aim::Converge { prune: true }
+    }
+
+    pub(crate) fn manifests_of<'a>(
+        &'a self,
+        kind: Kind,
+        namespace: &str,
+    ) -> impl Iterator<Item = &'a Object> + use<'a> {
+        let first = ObjectRef::of(kind, namespace, "");
+        let rest = self.objects.range(&first..).map(|(_, manifest)| manifest);
+        rest.take_while(move |manifest| manifest.id().is(kind) && manifest.id().namespace == first.namespace)
     }
 
     /// The CRD among the manifests that defines this object's kind and serves its version.

@@ -80,8 +80,11 @@ impl Manifests {
             json.put(&["metadata", "namespace"], namespace);
             let Some(object) = Object::new(json) else { continue };
             Timing::of(&object).map_err(|flaw| origin.error(Some(object.id()), &flaw))?;
-            if let Some((twin, first)) = placed.insert(object.id().clone(), (object, origin)) {
-                return Err(origin.error(Some(twin.id()), &Flaw::new(&[], format!("defined twice; also at {first}"))));
+            if let Some((twin, first)) = placed.insert(object.id().clone(), (object.clone(), origin))
+                && twin != object
+            {
+                let cause = format!("defined twice, and not alike; also at {first}");
+                return Err(origin.error(Some(twin.id()), &Flaw::new(&[], cause)));
             }
         }
         if placed.is_empty() {

@@ -83,6 +83,9 @@ pub(crate) fn documents<T: DeserializeOwned + Into<Value>>(
         return Err(InputError::new(format!("larger than the limit of {} MiB", max_bytes >> 20)).in_file(name, None));
     }
     let text = decode(bytes).map_err(|cause| InputError::new(cause).in_file(name, None))?;
+    if let Some((line, cause)) = helm_chatter(&text) {
+        return Err(InputError::new(cause).in_file(name, Some(line)));
+    }
     let origin = Origin::named(name);
     let mut documents = Vec::new();
     let mut lines_before = 0;
@@ -95,6 +98,18 @@ pub(crate) fn documents<T: DeserializeOwned + Into<Value>>(
         lines_before += part.matches('\n').count();
     }
     Ok(documents)
+}
+
+/// The first line that helm has printed for people, and what to do about it. No manifest has a line that starts so.
+fn helm_chatter(text: &str) -> Option<(usize, &'static str)> {
+    const PULL: &str = "this is helm's report of pulling the chart, and no manifest; \
+                        `helm pull` the chart first and render that file, or pipe through `sed -n '/^---/,$p'`";
+    const REPORT: &str = "this is helm's report on a release, with its NOTES, and no manifest; \
+                          use `helm template` or `helm get manifest`";
+    let starts = [("Pulled: ", PULL), ("Digest: sha256:", PULL), ("LAST DEPLOYED: ", REPORT), ("NOTES:", REPORT)];
+    (1..)
+        .zip(text.lines())
+        .find_map(|(number, line)| Some((number, starts.iter().find(|it| line.starts_with(it.0))?.1)))
 }
 
 /// The objects in a document: itself, or the items of a List.

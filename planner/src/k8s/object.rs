@@ -29,12 +29,14 @@ pub struct ObjectRef {
 /// A kind of object that the planner knows by name: its API version, then its kind.
 pub(crate) type Kind = (&'static str, &'static str);
 
+pub(crate) const ACCOUNT: Kind = ("v1", "ServiceAccount");
 pub(crate) const BUDGET: Kind = ("policy/v1", "PodDisruptionBudget");
 pub(crate) const CLAIM: Kind = ("v1", "PersistentVolumeClaim");
 pub(crate) const CONFIG_MAP: Kind = ("v1", "ConfigMap");
 pub(crate) const CRD: Kind = ("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 pub(crate) const DAEMON_SET: Kind = ("apps/v1", "DaemonSet");
 pub(crate) const DEPLOYMENT: Kind = ("apps/v1", "Deployment");
+pub(crate) const EVENT: Kind = ("v1", "Event");
 pub(crate) const JOB: Kind = ("batch/v1", "Job");
 pub(crate) const NAMESPACE: Kind = ("v1", "Namespace");
 pub(crate) const NODE: Kind = ("v1", "Node");
@@ -319,4 +321,9 @@ pub(crate) fn selects(selector: &Value, labels: &Value) -> bool {
     };
     selector["matchLabels"].entries().all(|(key, value)| labels[key] == *value)
         && selector["matchExpressions"].items().iter().all(holds)
+}
+
+/// Whether a PodDisruptionBudget selects these labels. With no selector it selects nothing, and with an empty one all.
+pub(crate) fn covers(budget: &Object, labels: &Value) -> bool {
+    budget.spec()["selector"].is_object() && selects(&budget.spec()["selector"], labels)
 }

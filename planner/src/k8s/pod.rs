@@ -19,8 +19,10 @@ pub(crate) enum Health {
 
 impl Health {
     pub fn of(pod: &Object, min_ready_seconds: i64, now: i64) -> Self {
-        let containers = pod.status()["containerStatuses"].items();
-        let has_stopped = !containers.is_empty() && containers.iter().all(|c| c["state"]["running"].is_null());
+        let has_stopped = || {
+            !pod.status()["containerStatuses"].items().is_empty()
+                && container_statuses(pod).all(|container| container["state"]["running"].is_null())
+        };
         match pod.condition("Ready") {
             _ if pod.is_terminating() => Self::Terminating,
             _ if matches!(pod.status()["phase"].text(), "Failed" | "Succeeded") => Self::Down,
@@ -29,7 +31,7 @@ impl Health {
                 Self::Available
             }
             Some(_) => Self::WarmingUp,
-            None if pod.status()["phase"] == "Pending" || (pod.status()["phase"] == "Running" && has_stopped) => {
+            None if pod.status()["phase"] == "Pending" || (pod.status()["phase"] == "Running" && has_stopped()) => {
                 Self::Down
             }
             None => Self::Unready,
@@ -46,6 +48,17 @@ impl Health {
     }
 }
 
+/// With those of its init containers, as a native sidecar is one of them.
+pub(crate) fn container_statuses(pod: &Object) -> impl Iterator<Item = &Value> {
+    ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|list| pod.status()[list].items())
+}
+
+/// The containers of a pod's spec that run side by side: the ordinary ones, and native sidecars.
+pub(crate) fn containers(pod_spec: &Value) -> impl Iterator<Item = &Value> {
+    let sidecars = pod_spec["initContainers"].items().iter().filter(|container| container["restartPolicy"] == "Always");
+    pod_spec["containers"].items().iter().chain(sidecars)
+}
+
 pub(crate) fn is_running(pod: &Object) -> bool {
     !matches!(Health::of(pod, 0, 0), Health::Down | Health::Terminating)
 }
@@ -56,8 +69,7 @@ pub(crate) fn why_not_ready(pod: &Object) -> String {
         let words = [&state["reason"], &state["message"]].map(Json::text);
         words.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join(": ")
     };
-    let containers = status["initContainerStatuses"].items().iter().chain(status["containerStatuses"].items());
-    let stopped = containers.filter(|container| container["ready"] != true).find_map(|container| {
+    let stopped = container_statuses(pod).filter(|container| container["ready"] != true).find_map(|container| {
         let state = ["waiting", "terminated"].iter().find_map(|name| container["state"].get(name))?;
         Some(format!("container {}: {}", container["name"].text(), words(state)))
     });

@@ -49,6 +49,11 @@ impl Quantity {
         self.nanos
     }
 
+    /// The next whole number of mebibytes above it.
+    pub fn next_mebibyte(&self) -> Option<Self> {
+        Self::parse(&format!("{}Mi", self.nanos / (NANOS << 20) + 1))
+    }
+
     pub fn is_spelled(&self, value: &Value) -> bool {
         *value == self.text
     }

@@ -24,6 +24,8 @@ pub struct Query {
     pub name: Option<String>,
     /// A label selector: `key`, `!key` or `key=value`, or several of those with commas.
     pub label: Option<String>,
+    /// A field selector: `path=value`.
+    pub field: Option<String>,
     /// The planner can do without this list, so a refusal to give it is no error.
     pub optional: bool,
 }
@@ -32,7 +34,7 @@ impl Query {
     /// Every object of a kind in a namespace.
     pub fn all(api_version: &str, kind: &str, namespace: &str) -> Self {
         let (api_version, kind, namespace) = (api_version.into(), kind.into(), namespace.into());
-        Self { api_version, kind, namespace, name: None, label: None, optional: false }
+        Self { api_version, kind, namespace, name: None, label: None, field: None, optional: false }
     }
 
     /// One object.
@@ -48,6 +50,12 @@ impl Query {
         Self { label: Some(selector.into()), ..self }
     }
 
+    /// The objects that have all the labels of this map.
+    pub(crate) fn with_labels(self, labels: &Value) -> Self {
+        let pairs: Vec<_> = labels.entries().map(|(key, value)| format!("{key}={}", value.text())).collect();
+        Self { label: (!pairs.is_empty()).then(|| pairs.join(",")), ..self }
+    }
+
     /// The same list, as one that can be done without.
     #[must_use]
     pub(crate) fn optional(self) -> Self {
@@ -61,9 +69,14 @@ impl Query {
             Some((key, value)) => object.label(key) == Some(value),
             None => object.label(selector.trim_start_matches('!')).is_some() != selector.starts_with('!'),
         };
+        let has_field = |selector: &String| {
+            let (path, value) = selector.split_once('=').unwrap_or_default();
+            *object.body().at(&path.split('.').collect::<Vec<_>>()) == value
+        };
         let namespace = if self.namespace.is_empty() && self.name.is_none() { &id.namespace } else { &self.namespace };
         *id == ObjectRef::new(&self.api_version, &self.kind, namespace, self.name.as_ref().unwrap_or(&id.name))
             && self.label.as_ref().is_none_or(|label| label.split(',').all(has_label))
+            && self.field.as_ref().is_none_or(has_field)
     }
 }
 
@@ -236,7 +249,12 @@ impl ApiError {
 
     /// A new object needs an address, a port or a share of a quota that is in use.
     pub(crate) fn lacks_room(&self) -> bool {
-        self.message.contains("already allocated") || self.message.contains("exceeded quota")
+        self.lacks_address() || self.message.contains("exceeded quota")
+    }
+
+    /// A Service asks for an address or a node port that another has.
+    pub(crate) fn lacks_address(&self) -> bool {
+        self.message.contains("already allocated")
     }
 
     /// A claim's storage class is missing, or does not allow expansion.

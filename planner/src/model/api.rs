@@ -10,7 +10,7 @@ use crate::k8s::apply::merge::predict;
 use crate::k8s::json::{Json, overlay};
 use crate::k8s::object::{BUDGET, CLAIM, Object, ObjectRef, POD, REVISION, SET, STORAGE_CLASS, content, selects};
 use crate::k8s::request::{ApiError, FIELD_MANAGER, Request, Verb};
-use crate::k8s::volume::Volume;
+use crate::k8s::volume::{self, Volume};
 
 impl World {
     /// Handles one write, and returns the reply.
@@ -62,6 +62,7 @@ impl World {
         let mut new =
             if request.verb == Verb::Apply { applied(manager, body, &live) } else { patched(manager, body, &live) };
         self.admit(id, &mut new, Some(&live))?;
+        self.admit_image(id, &new)?;
         if new["spec"] != *live.spec() && !live.metadata()["generation"].is_null() {
             new.put(&["metadata", "generation"], live.metadata()["generation"].int() + 1);
         }
@@ -81,6 +82,9 @@ impl World {
         if request.target.group() == "apps" {
             new.put(&["metadata", "generation"], 1);
         }
+        if request.target.is(CLAIM) {
+            new.put(&["status", "phase"], "Pending");
+        }
         self.admit(&request.target, &mut new, None)?;
         Ok(if request.dry_run { new } else { self.reply_with_stored(new) })
     }
@@ -95,6 +99,15 @@ impl World {
             Err(ApiError::new(500, "failed calling webhook: connection refused"))
         } else if id.is(POD) && self.has_bad_image(&new["spec"], "forbidden") {
             Err(ApiError::new(403, format!("pods {:?} is forbidden: violates PodSecurity", id.name)))
+        } else {
+            self.admit_image(id, new)
+        }
+    }
+
+    fn admit_image(&self, id: &ObjectRef, new: &Value) -> Result<(), ApiError> {
+        let is_rejected = id.is(SET) && self.has_bad_image(&new["spec"]["template"]["spec"], "rejected");
+        if is_rejected {
+            Err(ApiError::new(400, "admission webhook denied the request: the image is not signed"))
         } else {
             Ok(())
         }
@@ -135,8 +148,8 @@ impl World {
         let class = self.get(&ObjectRef::of(STORAGE_CLASS, "", before.class.unwrap_or_default()));
         match after.size.cmp(&before.size) {
             std::cmp::Ordering::Equal => Ok(()),
-            std::cmp::Ordering::Less => {
-                Err(invalid("spec.resources.requests.storage", "field can not be less than before"))
+            std::cmp::Ordering::Less if after.size <= volume::capacity(old) => {
+                Err(invalid("spec.resources.requests.storage", "field can not be less than status.capacity"))
             }
             _ if old.status()["phase"] == "Pending" => Err(invalid("spec", "is immutable except for bound claims")),
             _ if class.is_some_and(|class| class.json()["allowVolumeExpansion"] != true) => {

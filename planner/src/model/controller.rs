@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::World;
-use crate::k8s::json::{Json, digest};
+use crate::k8s::json::{Json, digest, overlay};
 use crate::k8s::object::{CLAIM, Object, ObjectRef, POD, REVISION, selects};
 use crate::k8s::statefulset::POD_NAME_LABEL;
 
@@ -71,7 +71,12 @@ impl World {
             pods.extend(pod.is_owned_by(set).then_some((ordinal, pod)));
         }
         let Some(update_revision) = self.revision_of(set) else {
-            self.add_revision(set, &format!("{}-{}", id.name, &digest(&spec["template"])[..10]));
+            // A revision from before Kubernetes 1.34 may have this template in another spelling, and so its name.
+            let names =
+                (0..).map(|collisions| format!("{}-{}", id.name, &digest(&(&spec["template"], collisions))[..10]));
+            let mut free = names.filter(|name| self.get(&ObjectRef::of(REVISION, &id.namespace, name)).is_none());
+            let name = free.next().unwrap_or_default();
+            self.add_revision(set, &name);
             return true;
         };
         let number = |value: &Value| u32::try_from(value.int()).unwrap_or(0).min(i32::MAX.cast_unsigned());
@@ -100,6 +105,9 @@ impl World {
                     wrote => return Some(wrote),
                 }
             };
+            if pod.status()["phase"] == "Pending" && self.create_claim(view, &pod.id().name) == Some(true) {
+                return Some(true);
+            }
             if view.is_ordered && !self.is_available(view, pod) {
                 return None;
             }
@@ -149,20 +157,8 @@ impl World {
         if self.get(&id).is_some() {
             return false;
         }
-        for (template, name) in set.spec()["volumeClaimTemplates"].items().iter().zip(claim_names(set, &id.name)) {
-            let claim = ObjectRef::of(CLAIM, namespace, name);
-            match self.get(&claim) {
-                Some(old) if old.is_terminating() || old.owners().iter().any(|owner| owner["kind"] == "Pod") => {
-                    return false;
-                }
-                Some(_) => continue,
-                None => {}
-            }
-            let mut json = claim.skeleton();
-            json.put(&["metadata", "labels"], view.set.spec()["selector"]["matchLabels"].clone());
-            json.put(&["spec"], template["spec"].clone());
-            json.put(&["status", "phase"], "Pending");
-            return self.admit(&claim, &mut json, None).is_ok() && self.store(json).is_some();
+        if let Some(has_written) = self.create_claim(view, &id.name) {
+            return has_written;
         }
         let is_held_back = view.first_rolled.is_some_and(|first| ordinal < first);
         let revision = if is_held_back { &view.current_revision } else { &view.update_revision };
@@ -180,6 +176,30 @@ impl World {
         pod.put(&["spec", "containers"], images.collect::<Value>());
         pod.put(&["status", "phase"], "Pending");
         self.admit_new(&id, &pod).is_ok() && self.store(pod).is_some()
+    }
+
+    /// Makes the first claim that a pod lacks. `None` if it has them all, and false if an old one has yet to go.
+    fn create_claim(&mut self, view: &View<'_>, pod: &str) -> Option<bool> {
+        let set = view.set;
+        for (template, name) in set.spec()["volumeClaimTemplates"].items().iter().zip(claim_names(set, pod)) {
+            let claim = ObjectRef::of(CLAIM, &set.id().namespace, name);
+            match self.get(&claim) {
+                Some(old) if old.is_terminating() || old.owners().iter().any(|owner| owner["kind"] == "Pod") => {
+                    return Some(false);
+                }
+                Some(_) => continue,
+                None => {}
+            }
+            let mut json = claim.skeleton();
+            let mut labels = template["metadata"]["labels"].clone();
+            overlay(&mut labels, &set.spec()["selector"]["matchLabels"]);
+            json.put(&["metadata", "labels"], labels);
+            json.put(&["metadata", "annotations"], template["metadata"]["annotations"].clone());
+            json.put(&["spec"], template["spec"].clone());
+            json.put(&["status", "phase"], "Pending");
+            return Some(self.admit(&claim, &mut json, None).is_ok() && self.store(json).is_some());
+        }
+        None
     }
 
     fn fix_claim_owners(&mut self, view: &View<'_>, pod: &Object, is_leaving: bool) -> bool {

@@ -46,7 +46,7 @@ impl World {
 
     pub(super) fn has_bad_image(&self, pod_spec: &Value, word: &str) -> bool {
         let is_bad = |container: &Value| container["image"].text().contains(word);
-        !self.do_all_images_work && pod_spec["containers"].items().iter().any(is_bad)
+        !self.does_everything_work && pod_spec["containers"].items().iter().any(is_bad)
     }
 
     pub(super) fn run_other(&mut self, object: &Object) -> bool {

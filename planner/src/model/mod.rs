@@ -38,7 +38,8 @@ use crate::state::observed::Observed;
 /// A cluster in memory.
 ///
 /// A pod whose image's name contains `broken` runs but never turns ready, one with `missing` never starts, and
-/// one with `forbidden` is not admitted.
+/// one with `forbidden` is not admitted. Nor is a StatefulSet with `rejected`. A volume of 100Ti or more can't be had,
+/// and neither can one of the class `missing`.
 #[derive(Clone, Debug)]
 pub struct World {
     /// The objects, and the time.
@@ -58,7 +59,7 @@ pub struct World {
     /// The UIDs of the objects that are gone, but for pods.
     removed: BTreeSet<String>,
     is_webhook_down: bool,
-    do_all_images_work: bool,
+    does_everything_work: bool,
 }
 
 /// Any time will do.
@@ -100,7 +101,7 @@ impl World {
             offline_classes: BTreeSet::new(),
             removed: BTreeSet::new(),
             is_webhook_down: false,
-            do_all_images_work: false,
+            does_everything_work: false,
         };
         observed.objects.iter().for_each(|object| drop(world.store(object.json().clone())));
         world.newly_owned.clear();

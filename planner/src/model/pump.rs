@@ -80,6 +80,7 @@ impl<'a> Run<'a> {
         let command = match &desired.aim {
             Aim::Converge { prune } => Command::Apply { prunes: *prune },
             Aim::Restart { pods } => Command::Restart { pods: pods.clone() },
+            Aim::Disown(_) => Command::Restart { pods: Default::default() },
             Aim::Destroy(losses) => Command::Destroy { deletes_claims: *losses == Losses::All },
         };
         trial.checker.begin(command, asked.objects.values(), asked.policy.to_json());

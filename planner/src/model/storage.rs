@@ -1,13 +1,16 @@
 //! The model's volume provisioner and resizer.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::World;
 use super::kubelet::claims_of;
-use crate::k8s::json::Json;
+use crate::k8s::json::{Json, overlay};
 use crate::k8s::object::{Object, POD, STORAGE_CLASS};
 use crate::k8s::quantity::Quantity;
 use crate::k8s::volume::SIZE;
+
+/// No volume can have this size, or more.
+const TOO_LARGE: &str = "100Ti";
 
 impl World {
     pub(super) fn default_class(&self) -> Option<String> {
@@ -17,46 +20,85 @@ impl World {
     }
 
     pub(super) fn run_claim(&mut self, claim: &Object) -> bool {
-        let (id, size) = (claim.id(), claim.json().at(&SIZE));
-        let capacity = &claim.status()["capacity"]["storage"];
-        if !claim.is_terminating() && (capacity == size || Quantity::from_json(capacity) >= Quantity::from_json(size)) {
-            return false;
+        let is_pending = claim.status()["phase"] == "Pending";
+        if claim.is_terminating() {
+            // Its protection finalizer holds it while a pod that has a node uses it.
+            let is_free = is_pending || self.user_of(claim).is_none();
+            if is_free {
+                self.remove(claim.id());
+            }
+            return is_free;
         }
-        let user = self
-            .state
-            .objects
-            .named(POD, &id.namespace, "")
-            .find(|pod| claims_of(pod).any(|used| used == *id))
-            .cloned();
-        let user_uid = user.as_ref().map_or("", Object::uid);
-        let grown = json!({"phase": "Bound", "capacity": {"storage": size}});
-        let awaiting = |name: &str| {
-            let condition = json!({"type": name, "status": "True", "lastTransitionTime": self.timestamp()});
-            json!({"phase": "Bound", "capacity": {"storage": capacity}, "conditions": [condition]})
-        };
-        let status = if claim.is_terminating() {
-            // Its protection finalizer holds it for as long as a pod uses it.
-            if user.is_none() {
-                self.remove(id);
-            }
-            return user.is_none();
-        } else if capacity.is_null() {
-            grown
-        } else if claim.condition("FileSystemResizePending").is_some() {
-            let is_offline = self.offline_classes.contains(claim.spec()["storageClassName"].text());
-            let mounted_by = self.mounted_by.entry(id.clone()).or_insert_with(|| user_uid.into());
-            if user.is_none() || (is_offline && mounted_by == user_uid) {
-                return false;
-            }
-            grown
-        } else if claim.condition("Resizing").is_some() {
-            let status = awaiting("FileSystemResizePending");
-            self.mounted_by.insert(id.clone(), user_uid.into());
-            status
+        let class = &claim.spec()["volumeAttributesClassName"];
+        let status = if claim.status()["capacity"]["storage"].is_null() {
+            self.provision(claim)
+        } else if !class.is_null() && *class != claim.status()["currentVolumeAttributesClassName"] {
+            Some(json!({"currentVolumeAttributesClassName": class}))
         } else {
-            awaiting("Resizing")
+            self.resize(claim)
         };
-        self.edit(id, |json| json.put(&["status"], status));
+        let Some(status) = status else { return false };
+        self.edit(claim.id(), |json| overlay(&mut json["status"], &status));
         true
+    }
+
+    fn user_of(&self, claim: &Object) -> Option<String> {
+        let mut pods = self.state.objects.named(POD, &claim.id().namespace, "");
+        pods.find(|pod| claims_of(pod).any(|used| used == *claim.id())).map(|pod| pod.uid().into())
+    }
+
+    fn is_too_large(&self, size: &Value) -> bool {
+        !self.does_everything_work && Quantity::from_json(size) >= Quantity::parse(TOO_LARGE)
+    }
+
+    /// The patch to its status.
+    fn provision(&self, claim: &Object) -> Option<Value> {
+        let size = claim.json().at(&SIZE);
+        let lacks_class = claim.spec()["storageClassName"] == "missing" && !self.does_everything_work;
+        let can_bind = !size.is_null() && !lacks_class && !self.is_too_large(size);
+        can_bind.then(|| json!({"phase": "Bound", "capacity": {"storage": size}}))
+    }
+
+    /// The next patch to its status, as external-resizer 1.13 and the kubelet make them. A growth that has begun goes
+    /// on to its own size, whatever is asked for meanwhile.
+    fn resize(&mut self, claim: &Object) -> Option<Value> {
+        let (status, asked) = (claim.status(), claim.json().at(&SIZE));
+        let size = status["allocatedResources"].get("storage").unwrap_or(asked);
+        let stage = match status["allocatedResourceStatuses"]["storage"].text() {
+            "" if claim.condition("FileSystemResizePending").is_some() => "NodeResizePending",
+            stage => stage,
+        };
+        let now = || self.timestamp();
+        let reach = |stage: &str, size: &Value, conditions: &[&str]| {
+            let condition =
+                |name: &&str| json!({"type": name, "status": "True", "lastTransitionTime": now(), "message": name});
+            let conditions: Value = conditions.iter().map(condition).collect();
+            json!({"allocatedResourceStatuses": {"storage": stage}, "allocatedResources": {"storage": size}, "conditions": conditions})
+        };
+        let begin = || reach("ControllerResizeInProgress", asked, &["Resizing"]);
+        match stage {
+            "" if status["capacity"]["storage"] == *asked => None,
+            "" => (Quantity::from_json(&status["capacity"]["storage"]) < Quantity::from_json(asked)).then(begin),
+            "ControllerResizeInfeasible" => (size != asked || self.does_everything_work).then(begin),
+            "ControllerResizeInProgress" if self.is_too_large(size) => {
+                Some(reach("ControllerResizeInfeasible", size, &["Resizing", "ControllerResizeError"]))
+            }
+            "ControllerResizeInProgress" => {
+                let patch = reach("NodeResizePending", size, &["Resizing", "FileSystemResizePending"]);
+                self.mounted_by.insert(claim.id().clone(), self.user_of(claim).unwrap_or_default());
+                Some(patch)
+            }
+            "NodeResizePending" => {
+                let user = self.user_of(claim)?;
+                let is_offline = self.offline_classes.contains(claim.spec()["storageClassName"].text());
+                let mounted_by = self.mounted_by.entry(claim.id().clone()).or_insert_with(|| user.clone());
+                (!is_offline || *mounted_by != user)
+                    .then(|| json!({"allocatedResourceStatuses": {"storage": "NodeResizeInProgress"}}))
+            }
+            "NodeResizeInProgress" => {
+                Some(json!({"capacity": {"storage": size}, "allocatedResourceStatuses": null, "conditions": null}))
+            }
+            _ => None,
+        }
     }
 }

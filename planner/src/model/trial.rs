@@ -88,10 +88,10 @@ impl Trial {
         &self.refusals
     }
 
-    /// From now on every image works, whatever its name. A stall that this ends was a bad image's doing.
-    pub fn mend_images(&mut self) {
-        self.world.do_all_images_work = true;
-        self.checker.mend_images();
+    /// From now on every image works, and every volume can be had. A stall that this ends was their doing.
+    pub fn mend_the_world(&mut self) {
+        self.world.does_everything_work = true;
+        self.checker.mend_the_world();
     }
 
     /// Lets a fault strike between applies. A pod that fails now stays sick until it is replaced or [healed](Self::heal).

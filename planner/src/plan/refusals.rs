@@ -37,6 +37,10 @@ pub(crate) enum Refuse<'a> {
     Expelled,
     PreservedData,
     Endless,
+    BudgetNeverAllows { budget: &'a str },
+    BudgetsOverlap { budgets: Vec<&'a str> },
+    Unfinished,
+    ControllerOwned,
 }
 
 pub(crate) enum VolumeSetting {
@@ -217,6 +221,29 @@ impl Refuse<'_> {
                 "member-expelled",
                 "the member has been drained for good, and someone has since added others around it".into(),
                 "scale down until it has left, and then up again".into(),
+            ),
+            Self::BudgetNeverAllows { budget } => (
+                "disruption-budget",
+                format!("its pods have to restart, and PodDisruptionBudget/{budget} can never allow an eviction"),
+                "let the budget allow one, or waive disruption-budget to delete the pods past it, one at a time".into(),
+            ),
+            Self::BudgetsOverlap { budgets } => (
+                "disruption-budget",
+                format!(
+                    "its pods have to restart, and none can be evicted under several PodDisruptionBudgets: {}",
+                    budgets.join(", ")
+                ),
+                "remove all but one, or waive disruption-budget to delete the pods past them, one at a time".into(),
+            ),
+            Self::Unfinished => (
+                "unfinished",
+                "a change is half done, and no other tool would finish it safely".into(),
+                "apply the manifests to the end first, or the old ones".into(),
+            ),
+            Self::ControllerOwned => (
+                "other-owner",
+                "the application is kept by a controller".into(),
+                "delete its StatefulApp with deletionPolicy: Orphan first".into(),
             ),
             Self::Endless => (
                 "endless-plan",

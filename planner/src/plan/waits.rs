@@ -5,6 +5,8 @@ use crate::k8s::object::ObjectRef;
 use crate::k8s::quantity::Quantity;
 use crate::policy::waiver::Waiver;
 
+pub(crate) const HEALTH_UNKNOWN: &str = "health-unknown";
+
 /// An object that is waited for, and why.
 #[derive(Clone)]
 pub(crate) struct Blocker {
@@ -36,6 +38,8 @@ pub(crate) enum Wait {
     PodNotReady(String),
     PodMissing { is_queued: bool },
     PodTerminating,
+    PodHeld { finalizers: String },
+    PodOverdue { node: String, is_lost: bool },
     PodGoing,
     PodWarmingUp(i64),
     ControllerBehind,
@@ -44,7 +48,8 @@ pub(crate) enum Wait {
     JustCreated,
     ClaimUnbound,
     ClaimUncollected,
-    ClaimGrowing { size: Quantity, detail: String },
+    ClaimGrowing(Box<Growing>),
+    ClaimModifying { class: String, detail: String },
     PartitionInTheWay,
     BehindClaimTemplate,
     RollingOut(String),
@@ -64,6 +69,42 @@ pub(crate) enum Wait {
     Paused,
 }
 
+/// A claim that has yet to reach its size.
+#[derive(Clone)]
+pub(crate) struct Growing {
+    pub size: Quantity,
+    pub capacity: Quantity,
+    /// The driver's own words, where there are any.
+    pub detail: String,
+    pub hitch: Option<Hitch>,
+}
+
+/// What may keep a growth from ever ending.
+#[derive(Clone, Copy)]
+pub(crate) enum Hitch {
+    NoResizer,
+    NeedsDetaching,
+    Failed,
+    NodeAtWork,
+    NodeFailed,
+}
+
+impl Growing {
+    fn way_out(&self) -> String {
+        let way_out = match self.hitch {
+            None => return String::new(),
+            Some(Hitch::NoResizer) => "if that lasts, its driver has no resizer: install that",
+            Some(Hitch::NeedsDetaching) => {
+                "the volume has to be detached: apply with replicas: 0, and with the members again once it has grown"
+            }
+            Some(Hitch::Failed) => "wait for the driver's next try, ask for a size that it can give",
+            Some(Hitch::NodeAtWork) => "if that lasts, have it mounted anew with `stsplan restart`",
+            Some(Hitch::NodeFailed) => "mend the file system on its node",
+        };
+        format!("; {way_out}, or go back to {}", self.capacity)
+    }
+}
+
 impl Wait {
     pub fn on(self, target: &ObjectRef) -> Blocker {
         Blocker { target: target.clone(), reason: self, rule: None, check: None }
@@ -73,7 +114,8 @@ impl Wait {
         matches!(
             self,
             Self::PodNotReady(_)
-                | Self::ClaimGrowing { .. }
+                | Self::ClaimGrowing(_)
+                | Self::ClaimModifying { .. }
                 | Self::RollingOut(_)
                 | Self::JobFailed(_)
                 | Self::HookFailed(_)
@@ -102,15 +144,34 @@ impl Wait {
                 ("pod-missing", "not created yet; if that lasts, the set's Events say why".into())
             }
             Self::PodTerminating => ("pod-terminating", "shutting down".into()),
+            Self::PodHeld { finalizers } => (
+                "pod-terminating",
+                format!("shutting down, and held by {finalizers}; if that lasts, see to whatever owns that finalizer"),
+            ),
+            Self::PodOverdue { node, is_lost } => {
+                let cause = if is_lost { "is not ready" } else { "has not confirmed its end, past its grace period" };
+                let way_out = "once that machine is sure to be off, delete the Node or taint it node.kubernetes.io/out-of-service";
+                ("pod-terminating", format!("shutting down, and its node {node} {cause}; {way_out}"))
+            }
             Self::PodGoing => ("pod-terminating", "about to be deleted by its controller".into()),
             Self::PodWarmingUp(seconds) => ("min-ready-seconds", format!("ready, but not yet for {seconds}s")),
             Self::ControllerBehind => ("controller-behind", "its controller has not seen the latest change".into()),
             Self::Terminating(finalizers) => ("terminating", with("being deleted", finalizers)),
             Self::NotAdopted => ("pod-not-adopted", "its owner reference has yet to follow its StatefulSet".into()),
             Self::JustCreated => ("just-created", "too new for the garbage collector to know all its pods".into()),
-            Self::ClaimUnbound => ("claim-not-bound", "it can grow only once it is bound".into()),
+            Self::ClaimUnbound => (
+                "claim-not-bound",
+                "it can grow only once it is bound; if it never binds, delete it, and it is made anew".into(),
+            ),
             Self::ClaimUncollected => ("terminating", "about to be deleted, as its member has left".into()),
-            Self::ClaimGrowing { size, detail } => ("claim-resizing", with(&format!("growing to {size}"), detail)),
+            Self::ClaimGrowing(growing) => {
+                let way_out = growing.way_out();
+                ("claim-resizing", with(&format!("growing to {}", growing.size), growing.detail) + &way_out)
+            }
+            Self::ClaimModifying { class, detail } => {
+                let way_out = "; if that lasts, name another class in the template, or none";
+                ("claim-modifying", with(&format!("moving to the attributes class {class}"), detail) + way_out)
+            }
             Self::PartitionInTheWay => (
                 "partition-order",
                 "not ready, and the partition can't reach it without releasing the ready pods above it".into(),
@@ -133,7 +194,7 @@ impl Wait {
                 ("member-not-ready", with("the application says that it is not ready", reason))
             }
             Self::Unhealthy(reason) => ("cluster-unhealthy", with("the application is not healthy", reason)),
-            Self::HealthUnknown(reason) => ("health-unknown", with("the application's health is not known", reason)),
+            Self::HealthUnknown(reason) => (HEALTH_UNKNOWN, with("the application's health is not known", reason)),
             Self::SuccessorUnchecked(cause) => {
                 ("dry-run-failed", with("not deleted until the server has checked the object that replaces it", cause))
             }

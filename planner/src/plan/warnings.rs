@@ -12,6 +12,15 @@ pub(crate) enum Warn<'a> {
     ClaimsStayLarge { template: &'a str, size: &'a Quantity },
     ClaimsKept { template: &'a str },
     ClaimNeedsRestart,
+    ClaimsOfOtherClass { template: &'a str, class: &'a str, wanted: &'a str },
+    ClaimsKeepAttributes { template: &'a str },
+    GoesFirst { successor: &'a ObjectRef, needs: &'a str },
+    EndpointsLost { workload: &'a ObjectRef, loss: EndpointLoss },
+    StillNeeded { user: &'a ObjectRef },
+    LeftUndrained { is_cleared: bool },
+    Unhealthy(String),
+    ControllerOwned,
+    Server(String),
     Outage { members: u32 },
     QuorumReadiness,
     CanaryUnpinned,
@@ -35,6 +44,14 @@ pub(crate) enum Warn<'a> {
     BootstrapSkipped,
 }
 
+/// Which pods a Service does not select.
+#[derive(Clone, Copy)]
+pub(crate) enum EndpointLoss {
+    UntilReplaced,
+    BelowPartition,
+    ForGood,
+}
+
 impl Warn<'_> {
     pub fn about(self, target: &ObjectRef) -> Finding {
         let (code, message) = match self {
@@ -47,6 +64,44 @@ impl Warn<'_> {
             Self::ClaimNeedsRestart => {
                 ("claim-needs-restart", "its file system may not grow until the pod that uses it restarts".into())
             }
+            Self::ClaimsOfOtherClass { template, class, wanted } => (
+                "claims-differ",
+                format!("some {template:?} claims have the storage class {class:?}, and not their template's {wanted:?}; they stay so"),
+            ),
+            Self::ClaimsKeepAttributes { template } => (
+                "claims-differ",
+                format!("the {template:?} claims keep their volumeAttributesClassName, as that can be changed but not removed"),
+            ),
+            Self::GoesFirst { successor, needs } => {
+                ("outage", format!("is deleted before {successor} is there to take over, as both need {needs}"))
+            }
+            Self::EndpointsLost { workload, loss } => (
+                "outage",
+                match loss {
+                    EndpointLoss::UntilReplaced => format!(
+                        "selects no pod of {workload} until its new pods are up; to avoid this, change the selector in an apply of its own, to labels that old and new pods share"
+                    ),
+                    EndpointLoss::BelowPartition => format!("will not select the pods of {workload} that are below its partition"),
+                    EndpointLoss::ForGood => format!("will select no pod of {workload}, and none of any other workload in the manifests"),
+                },
+            ),
+            Self::StillNeeded { user } => {
+                ("kept", format!("is not deleted yet, as pods of {user} may need it in order to start"))
+            }
+            Self::LeftUndrained { is_cleared } => {
+                let way_out = if is_cleared {
+                    "its cluster is told to forget it once the other members are ready; if they can't be, scale the set back up"
+                } else {
+                    "scale the set back up and let stsplan remove it, or see to it by hand and waive drain once"
+                };
+                ("left-undrained", format!("was removed with no drain, as by an autoscaler or kubectl scale; {way_out}"))
+            }
+            Self::Unhealthy(why) => ("cluster-unhealthy", format!("the application is not healthy: {why}")),
+            Self::ControllerOwned => (
+                "controller-owned",
+                "is kept by a controller, which will undo whatever is done here; change its resource in the cluster instead".into(),
+            ),
+            Self::Server(words) => ("server-warning", format!("the server warns: {words}")),
             Self::Outage { members } => (
                 "outage",
                 match members {
@@ -112,7 +167,7 @@ impl Warn<'_> {
             }
             Self::HookSkipped(hook) => ("hook-skipped", format!("is a {hook} hook, and is skipped")),
             Self::BudgetSpent { error, is_ready } => {
-                let way_out = "; unhealthyPodEvictionPolicy: AlwaysAllow would let a pod that is not ready go";
+                let way_out = "; unhealthyPodEvictionPolicy: AlwaysAllow would let a pod that is not ready go, as would waiving disruption-budget";
                 ("disruption-budget", format!("no pod can be evicted at present: {error}{}", if is_ready { "" } else { way_out }))
             }
             Self::NewAddress => ("new-address", "is replaced, so its load balancer and address may be too".into()),

@@ -29,6 +29,8 @@ pub(crate) struct Profile {
     pub drain_hands_over: bool,
     /// A drained member's data can never join again.
     pub drain_is_final: bool,
+    /// It can clear up after a member that has gone with no drain, by the hook `forget`.
+    pub forgets_undrained: bool,
     /// The members are a quorum.
     pub votes: bool,
     /// A new member has to be joined before the next is added.

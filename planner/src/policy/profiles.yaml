@@ -3,6 +3,7 @@
 - adapter: redis-cluster
   hooks: [form, join, rebalance, handover, drain, undrain]
   drainHandsOver: true
+  forgetsUndrained: true
   oldData: IsDropped
   rebalances: "the slots, with replicasPerMaster: {replicasPerMaster}"
 
@@ -12,11 +13,13 @@
 - adapter: etcd
   hooks: [join, handover, drain]
   drainIsFinal: true
+  forgetsUndrained: true
   votes: true
   growsByOne: true
 
 - adapter: opensearch
   hooks: [drain, undrain, forget]
+  forgetsUndrained: true
 
 - adapter: redpanda
   hooks: [handover, resume, drain, undrain]
@@ -30,6 +33,7 @@
   rank: 1
   hooks: [handover, drain]
   drainIsFinal: true
+  forgetsUndrained: true
   votes: true
   growsByOne: true
 

@@ -44,6 +44,8 @@ pub enum Waiver {
     PodAdmitted,
     /// An object is deleted only once all owners of claims have been read, to see that none goes with it.
     OwnersKnown,
+    /// A running pod goes only once its PodDisruptionBudget allows that.
+    DisruptionBudget,
 }
 
 impl Waiver {
@@ -65,6 +67,7 @@ impl Waiver {
             Self::Paused => "paused",
             Self::PodAdmitted => "pod-admitted",
             Self::OwnersKnown => "owners-known",
+            Self::DisruptionBudget => "disruption-budget",
         }
     }
 }

@@ -74,13 +74,14 @@ impl Plan {
         parts.join(", ")
     }
 
-    /// Without claims, which the headline names anyway, and hooks that this plan makes and then clears away.
+    /// Without claims that hold data, which the headline names anyway, and hooks that this plan makes and then clears away.
     fn deleted_objects(&self) -> BTreeSet<&ObjectRef> {
         let targets = |actions: &[Action]| {
             self.steps.iter().filter(|it| actions.contains(&it.action)).map(|it| &it.target).collect::<BTreeSet<_>>()
         };
         let mut deleted = targets(&[Action::Delete]);
-        deleted.retain(|id| !id.is(CLAIM));
+        let with_data = self.deleted_claims();
+        deleted.retain(|id| !with_data.contains(id));
         let made = targets(&[Action::Create, Action::Recreate]);
         deleted.retain(|id| id.is(SET) || !made.contains(id));
         deleted

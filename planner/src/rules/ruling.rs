@@ -53,6 +53,8 @@ pub(crate) struct Effects {
     pub changing_configuration: BTreeSet<ObjectRef>,
     /// CRDs that are not yet served as their manifests say.
     pub pending_definitions: BTreeSet<ObjectRef>,
+    /// Services that ask for an address or a node port which a pruned one gives up first.
+    pub inheriting_addresses: BTreeSet<ObjectRef>,
     pub pruned: Vec<ObjectRef>,
 }
 
@@ -64,6 +66,7 @@ impl Effects {
         self.restarting.extend(more.restarting);
         self.changing_configuration.extend(more.changing_configuration);
         self.pending_definitions.extend(more.pending_definitions);
+        self.inheriting_addresses.extend(more.inheriting_addresses);
         self.pruned.extend(more.pruned);
     }
 }

@@ -36,6 +36,8 @@ pub(crate) struct View<'a> {
     pub earlier: Effects,
     /// A plan shows diffs, and asks no questions. A pass of the loop is the other way round.
     pub is_for_plan: bool,
+    /// What pods can't start without, each with one workload whose pods those are. It is worked out on first use.
+    pub needed: OnceCell<BTreeMap<ObjectRef, ObjectRef>>,
     unanswered: RefCell<Unanswered>,
     /// By namespace.
     cascades: RefCell<BTreeMap<String, Rc<Cascades<'a>>>>,
@@ -71,6 +73,7 @@ impl<'a> View<'a> {
             previous: record.and_then(Record::previous),
             earlier: Effects::default(),
             is_for_plan,
+            needed: OnceCell::new(),
             unanswered: RefCell::default(),
             cascades: RefCell::default(),
             scrubber: OnceCell::new(),
@@ -201,6 +204,9 @@ impl<'a> View<'a> {
         // Such as a binding to a role, or a pod of an account, that an earlier step makes.
         let is_missed = |id: &ObjectRef| id != target && error.message.contains(&id.name) && self.is_yet_to_come(id);
         let is_outdated = error.is_conflict() && !error.message.starts_with("namespaces ");
-        error.is_outage() || is_outdated || (error.lacks_something() && self.desired.objects.keys().any(is_missed))
+        error.is_outage()
+            || is_outdated
+            || (error.lacks_something() && self.desired.objects.keys().any(is_missed))
+            || (error.lacks_address() && self.earlier.inheriting_addresses.contains(target))
     }
 }

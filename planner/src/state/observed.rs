@@ -20,6 +20,8 @@ const ADMISSION_SECONDS: i64 = 30;
 pub struct DryRun {
     /// The write.
     pub request: Request,
+    /// The server's `Warning` headers, once it has answered.
+    pub warnings: Vec<String>,
     /// Changes whenever the answer might.
     pub(crate) key: String,
 }
@@ -51,6 +53,8 @@ pub struct Observed {
     pub(crate) forbidden: BTreeSet<Query>,
     pub(crate) kinds: BTreeMap<String, Kinds>,
     pub(crate) dry_runs: BTreeMap<String, Result<Option<Object>, ApiError>>,
+    /// For each dry run that has had any, its target and the server's warnings.
+    pub(crate) warnings: BTreeMap<String, (ObjectRef, Vec<String>)>,
     /// For each dry run whose answer may change by itself, when it is no longer believed.
     pub(crate) expiries: BTreeMap<String, i64>,
     /// By the name of each cluster.
@@ -83,8 +87,11 @@ impl Observed {
         }
     }
 
-    fn learn_verdict(&mut self, DryRun { request, key }: DryRun, result: Result<Value, ApiError>) {
-        if result.as_ref().is_err_and(|error| error.is_outage() || error.lacks_something()) {
+    fn learn_verdict(&mut self, DryRun { request, warnings, key }: DryRun, result: Result<Value, ApiError>) {
+        if !warnings.is_empty() {
+            self.warnings.insert(key.clone(), (request.target.clone(), warnings));
+        }
+        if result.as_ref().is_err_and(|error| error.is_outage() || error.lacks_something() || error.lacks_address()) {
             self.expiries.insert(key.clone(), self.now);
         } else if request.verb == Verb::Create {
             // Something is taken down on the strength of this, perhaps hours into a change.

@@ -52,6 +52,8 @@ pub(crate) enum Stage {
     Join,
     Drain,
     ScaleDown,
+    /// Someone else has scaled the member away, with no drain.
+    Removed,
     RetainClaims,
     DetachClaims,
     Delete,
@@ -73,7 +75,7 @@ pub(crate) struct Begun {
 impl Begun {
     /// Whether the member is on its way out of the set.
     pub fn is_departure(&self) -> bool {
-        matches!(self.stage, Stage::Drain | Stage::ScaleDown)
+        matches!(self.stage, Stage::Drain | Stage::ScaleDown | Stage::Removed)
     }
 }
 
@@ -113,6 +115,10 @@ impl UnderWay {
 
     pub fn is_departing(&self, member: Ordinal) -> bool {
         self.iter().any(|begun| begun.is_departure() && begun.member == Some(member))
+    }
+
+    pub fn was_removed(&self, member: Ordinal) -> bool {
+        self.iter().any(|begun| begun.stage == Stage::Removed && begun.member == Some(member))
     }
 
     /// Whether members have joined since the data was last shared out.

@@ -87,6 +87,24 @@ pub(crate) struct Notes {
     /// The UIDs of pods that were there when one of those changed.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub misconfigured: BTreeSet<String>,
+    /// The configuration that pods had when we set out to change it. If it is put back, they need no restart.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub started_on: Vec<StartedOn>,
+    /// The UIDs of claims that had never been bound when their template changed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unbound: BTreeSet<String>,
+    /// Revisions that have a set's template in another spelling, so that its controller may not take them back.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub respelled: BTreeSet<String>,
+    /// The ordinals that a set had when it was last seen, where there is more to a departure than the scale-down.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub members: BTreeSet<Ordinal>,
+    /// A Service keeps its old selector until its pods have been replaced.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds_selector: bool,
+    /// The pull secrets of a ServiceAccount that are from our manifests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_secrets: Option<BTreeSet<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap: Option<Bootstrap>,
     /// Where nothing checks a returning member's data: the ordinals whose claims we would have retired, had they been
@@ -103,6 +121,14 @@ pub(crate) struct Source {
     /// Secret values get a slow hash, which is not worked out again for the same resourceVersion.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StartedOn {
+    /// The digest of each source.
+    pub sources: BTreeMap<String, String>,
+    /// By the UID of each pod, how often its containers had restarted. One that restarts reads its sources again.
+    pub pods: BTreeMap<String, i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -430,3 +430,11 @@ fn a_budget_that_a_stranded_pod_has_spent_is_told_with_that_cause() {
     );
     cluster.apply(&waived.objects());
 }
+
+#[test]
+fn a_member_that_was_drained_for_good_comes_back_through_a_recreate() {
+    let four = run_by("etcd", 4).with(SET, RETENTION, deleting_claims());
+    let mut cluster = running(&four, "web-0");
+    run_until(&mut cluster, &four.with(SET, REPLICAS, 3), "hook Pod/web-3 (drain)");
+    cluster.apply(&four.with(SET, "/spec/podManagementPolicy", "Parallel").objects());
+}

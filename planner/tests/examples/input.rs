@@ -147,7 +147,8 @@ fn a_mistake_is_named_with_its_file_line_object_and_field() {
         assert_eq!(error(&CLEAN.replace(good, bad)), expected);
         assert_eq!(error(&CLEAN.replace(good, bad).replace('\n', "\r\n")), expected);
     }
-    assert_eq!(error(&format!("{CLEAN}---\n{CLEAN}")), "app.yaml:25: ConfigMap/a: defined twice; also at app.yaml:1");
+    let unlike = error(&format!("{CLEAN}---\n{}", CLEAN.replace("one", "1")));
+    assert_eq!(unlike, "app.yaml:25: ConfigMap/a: defined twice, and not alike; also at app.yaml:1");
     let twice = error(&CLEAN.replace("  name: b\n", "  name: b\n  name: c\n"));
     assert!(twice.starts_with("app.yaml:16: ") && twice.contains("duplicate") && twice.contains("name"), "{twice}");
     assert!(error("{\"kind\": \"List\"}\n{\"kind\": \"A\",\n\"kind\": \"B\"}").starts_with("app.yaml:3: "));
@@ -201,4 +202,18 @@ fn a_format_version_that_is_not_read_is_named_as_it_was_written() {
             format!("state.json:1: stsplan: format version {version}, but this stsplan reads 1")
         );
     }
+}
+
+#[test]
+fn an_object_that_is_given_twice_alike_is_one_object() {
+    assert_eq!(planned(format!("{CLEAN}---\n{CLEAN}").as_bytes()), planned(CLEAN.as_bytes()));
+}
+
+#[test]
+fn what_helm_prints_for_people_is_named_as_that() {
+    let pulled = error(&format!("Pulled: registry.example/charts/db:1.0\nDigest: sha256:0a1b\n---\n{CLEAN}"));
+    assert!(pulled.starts_with("app.yaml:1: this is helm's report of pulling the chart"), "{pulled}");
+    let notes = error(&format!("{CLEAN}\nNOTES:\n1. Get the URL: run this\n  export A=$(b)\n"));
+    assert!(notes.starts_with("app.yaml:25: ") && notes.contains("`helm get manifest`"), "{notes}");
+    assert!(read(CLEAN.replace("one", "NOTES:").as_bytes()).is_ok());
 }

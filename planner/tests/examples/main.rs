@@ -3,6 +3,7 @@
 mod adapters;
 mod approvals;
 mod cascades;
+mod dependents;
 mod diffs;
 mod fuzz;
 mod incidents;
@@ -10,12 +11,14 @@ mod input;
 #[path = "../support/manifests.rs"]
 mod manifests;
 mod order;
+mod other_writers;
 mod policy;
 mod policy_input;
 mod quorums;
 mod sets;
 mod unfinished;
 mod unknowns;
+mod volumes;
 
 use serde_json::Value;
 use stsplan_planner::model::World;
@@ -23,7 +26,9 @@ use stsplan_planner::seam;
 use stsplan_planner::seam::model::{Fault, Outcome, Trial};
 use stsplan_planner::seam::observation::learn;
 use stsplan_planner::seam::{Driver, Instruction, Next, Pass, Questions, Reply, next};
-use stsplan_planner::{Approval, Desired, Manifests, Object, ObjectRef, Observed, Placement, Plan, Query, plan};
+use stsplan_planner::{
+    Approval, Desired, Manifests, Object, ObjectRef, Observed, Placement, Plan, Query, Request, plan,
+};
 
 fn desired(objects: &[&Value]) -> Desired {
     let mut manifests = Manifests::default();
@@ -165,7 +170,7 @@ impl Cluster {
 
     fn all(&self, kind: &str) -> Vec<Object> {
         let api_version = match kind {
-            "StatefulSet" | "Deployment" => "apps/v1",
+            "StatefulSet" | "Deployment" | "ControllerRevision" => "apps/v1",
             "Job" => "batch/v1",
             "Database" => "model.stsplan.dev/v1",
             _ => "v1",
@@ -183,6 +188,13 @@ impl Cluster {
 
     fn capacities(&self) -> Vec<Value> {
         self.each("PersistentVolumeClaim", "/status/capacity/storage")
+    }
+
+    /// A write by someone else.
+    fn patch_as(&mut self, manager: &str, kind: &str, index: usize, patch: Value) {
+        let request = Request::patch(&self.all(kind)[index], patch);
+        self.0.send_as(manager, &request).unwrap();
+        self.0.settle();
     }
 
     fn edit(&mut self, kind: &str, index: usize, pointer: &str, value: impl Into<Value>) {

@@ -245,14 +245,11 @@ fn a_large_rehearsal_tells_its_progress_and_still_sees_a_second_member_go_down()
 
 #[test]
 fn a_rehearsal_shows_the_shortest_history_that_breaks_a_promise() {
-    let goal = desired(&[&set("web").with(IMAGE, "app:2"), &budget("web", 0)]);
+    let goal = desired(&[&set("web").with(SIZE, "200Ti")]);
     let rehearsal = rehearse(&goal, &Cluster::with(&[&set("web")]).observe(&goal).0);
     assert_eq!(rehearsal.violation().unwrap().promise, 4);
     let report = rehearsal.to_string();
-    assert!(
-        report.contains("The shortest history that shows it") && report.contains("needs 3 healthy pods"),
-        "{report}"
-    );
+    assert!(report.contains("The shortest history that shows it") && report.contains("growing to 200Ti"), "{report}");
 }
 
 #[test]

@@ -192,7 +192,7 @@ fn each_unfinished_hook_of_a_version_1_record_is_run() {
         edit_record(&mut cluster, |record| record.with("/notes/StatefulSet~1default~1web/owed", owed.clone()));
         assert_eq!(cluster.steps(&three.objects()), [hook]);
         cluster.apply(&three.objects());
-        assert_eq!(record(&cluster)["notes"], Value::Null);
+        assert_eq!(record(&cluster)["notes"], json!({"StatefulSet/default/web": {"members": [0, 1, 2]}}));
     }
 }
 

@@ -6,9 +6,21 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use stsplan_planner::policy::Waiver;
 use stsplan_planner::seam::model::Fault;
 
-use crate::scenario::{self, AppSpec, Edit, rare};
+use crate::scenario::{self, AppSpec, Edit, SetSpec, rare};
 
-const IMAGES: &[&str] = &["app:2", "app:2", "app:2", "app:2", "app:3", "app:3", "broken:1", "missing:1", "forbidden:1"];
+const IMAGES: &[&str] = &[
+    "app:2",
+    "app:2",
+    "app:2",
+    "app:2",
+    "app:3",
+    "app:3",
+    "broken:1",
+    "app:3",
+    "broken:1",
+    "missing:1",
+    "forbidden:1",
+];
 
 /// Every rule, as the published schema lists them.
 pub fn rules() -> Vec<Waiver> {
@@ -70,7 +82,25 @@ fn outside_event() -> impl Strategy<Value = Fault> {
 }
 
 fn edits() -> impl Strategy<Value = Vec<Edit>> {
-    proptest::collection::vec(prop_oneof![50 => scenario::edit(IMAGES), 1 => Just(Edit::TogglePause)], 1..4)
+    let which = || 0..2usize;
+    let edit = prop_oneof![
+        100 => scenario::edit(IMAGES),
+        2 => Just(Edit::TogglePause),
+        1 => which().prop_map(|set| Edit::Image(set, "rejected:1")),
+        3 => which().prop_map(Edit::ToggleTypo),
+        1 => scenario::set("db-1").prop_map(|set| Edit::AddOrDropSet(SetSpec { class: "missing", ..set })),
+        2 => (which(), proptest::option::of(1..3u8)).prop_map(|(set, days)| Edit::Backup(set, days)),
+        2 => which().prop_map(Edit::ToggleBudget),
+        4 => which().prop_map(Edit::RenameBudget),
+        2 => which().prop_map(Edit::CloseBudget),
+        5 => role().prop_map(Edit::Role),
+        3 => (0..3u8).prop_map(Edit::HashedConfig),
+    ];
+    proptest::collection::vec(edit, 1..4)
+}
+
+fn role() -> impl Strategy<Value = &'static str> {
+    proptest::sample::select(&["", "", "data", "data", "main"][..])
 }
 
 fn change() -> impl Strategy<Value = Change> {
@@ -103,9 +133,19 @@ fn change() -> impl Strategy<Value = Change> {
 }
 
 pub fn tree() -> impl Strategy<Value = Tree> {
-    let app = (scenario::app(), proptest::option::weighted(0.65, scenario::policy()));
-    (app, proptest::collection::vec(change(), 1..24), any::<u64>()).prop_map(|((app, policy), changes, seed)| Tree {
-        app: AppSpec { policy, ..app },
+    let extras = (
+        proptest::option::weighted(0.65, scenario::policy()),
+        proptest::option::weighted(0.4, role()),
+        proptest::option::weighted(0.2, Just(0)),
+    );
+    let app = (scenario::app(), extras).prop_map(|(app, (policy, role, hashed_config))| AppSpec {
+        policy,
+        role,
+        hashed_config,
+        ..app
+    });
+    (app, proptest::collection::vec(change(), 1..24), any::<u64>()).prop_map(|(app, changes, seed)| Tree {
+        app,
         changes,
         seed,
     })

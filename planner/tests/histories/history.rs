@@ -40,6 +40,7 @@ impl History {
     pub fn all(&self, kind: &str) -> Vec<Object> {
         let api_version = match kind {
             "StatefulSet" | "ControllerRevision" => "apps/v1",
+            "PodDisruptionBudget" => "policy/v1",
             "Database" => "model.stsplan.dev/v1",
             _ => "v1",
         };
@@ -111,12 +112,23 @@ impl History {
             let Some(old) = self.sizes.get(template) else { continue };
             if new > old {
                 self.grown_from.insert((template.clone(), *old));
-            } else if new < old && !self.asked_from.contains(&(template.clone(), *new)) {
+            } else if new < old
+                && !self.asked_from.contains(&(template.clone(), *new))
+                && self.has_larger_volume(template, *new)
+            {
                 return Err(format!("promise 3: {template:?} has shrunk from {old}Gi to {new}Gi with no refusal"));
             }
         }
         self.sizes = sizes;
         Ok(())
+    }
+
+    fn has_larger_volume(&self, (set, template): &(String, String), size: u32) -> bool {
+        let is_its = |claim: &Object| {
+            claim.id().name.rsplit_once('-').is_some_and(|(stem, _)| stem == format!("{template}-{set}"))
+        };
+        let capacity = |claim: &Object| refusals::mebibytes(&claim.json()["status"]["capacity"]["storage"]);
+        self.all("PersistentVolumeClaim").iter().any(|claim| is_its(claim) && capacity(claim) > size << 10)
     }
 
     /// Runs the command once more, with whatever has failed mended.
@@ -136,8 +148,8 @@ impl History {
         let ending = last.ending()?;
         let Outcome::Stalled(waits) = &last.outcome else { return Ok(ending.into()) };
         if stalls::with_good_images(&last, waits).is_none() {
-            // If the images are the cause, then the same command gets there once they work.
-            last.again(|history| history.trial.mend_images())?.ending_by(stalls::with_good_images)?;
+            // If the images or the volumes are the cause, then the same command gets there once they work.
+            last.again(|history| history.trial.mend_the_world())?.ending_by(stalls::with_good_images)?;
         }
         // And good manifests get there, unless the stall is one of those that a revert does not end.
         let good = last.again(|history| {

@@ -55,6 +55,10 @@ fn drops_an_owner(tree: &Tree, parity: u8) -> bool {
     tree.app.config.is_some() && has_change(tree, |change| has_owner(change) && drops(change))
 }
 
+fn has_budget_edit(tree: &Tree, holds: fn(&Edit) -> bool) -> bool {
+    tree.app.sets[0].has_budget && has_change(tree, |change| edits(change, holds) && rolls(change))
+}
+
 fn ignoring(rule: Waiver) -> Case {
     let (words, is_worth_playing): (_, fn(&Tree) -> bool) = match rule {
         Waiver::Budget => ("against the rule budget", |_| true),
@@ -78,12 +82,15 @@ fn ignoring(rule: Waiver) -> Case {
         Waiver::Paused => ("the application is paused", |tree| has_policy(tree, |_| true)),
         Waiver::PodAdmitted => ("could not be admitted", |_| true),
         Waiver::OwnersKnown => ("which no manifest asked for", |tree| drops_an_owner(tree, 1)),
+        Waiver::DisruptionBudget => {
+            ("past its PodDisruptionBudget", |tree| has_budget_edit(tree, |it| matches!(it, Edit::CloseBudget(_))))
+        }
         rule => panic!("no fault is planted for the rule {rule}"),
     };
     Case(Bug::Ignores(rule.name()), words, is_worth_playing)
 }
 
-const CASES: [Case; 20] = [
+const CASES: [Case; 24] = [
     Case(Bug::ShrinksUnderDelete, "promise 1", |tree| tree.app.sets.iter().any(|set| set.delete_when_scaled)),
     Case(Bug::IgnoresCascade, "promise 1", |tree| drops_an_owner(tree, 0)),
     Case(Bug::ReusesRetiredClaim, "put out for good", |tree| {
@@ -119,6 +126,17 @@ const CASES: [Case; 20] = [
     Case(Bug::RefusesRollback, "not deserved", |_| true),
     Case(Bug::ForgetsResume, "in maintenance", |tree| has_adapter(tree, &["redpanda", "draining"])),
     Case(Bug::AwaitsBrokenPod, "promise 4", |_| true),
+    Case(Bug::NarrowsServiceFirst, "lost its endpoint", |tree| {
+        tree.app.role == Some("") && has_change(tree, |it| edits(it, |it| matches!(it, Edit::Role("data"))))
+    }),
+    Case(Bug::PrunesBudgetLast, "promise 4", |tree| has_budget_edit(tree, |it| matches!(it, Edit::RenameBudget(_)))),
+    Case(Bug::PrunesWhatIsNeeded, "needs it", |tree| {
+        tree.app.hashed_config.is_some() && tree.app.sets[0].partition > Some(0)
+    }),
+    Case(Bug::AwaitsFailedGrowth, "promise 4", |tree| {
+        let grows = |change: &Change| edits(change, |it| matches!(it, Edit::Size(_, 1)));
+        has_change(tree, |it| grows(it) && edits(it, |it| matches!(it, Edit::ToggleTypo(_))))
+    }),
     Case(Bug::ApprovesAnything, "promise 5", |_| true),
     Case(Bug::ApprovesHarmlessWrites, "promise 5", |tree| tree.app.config.is_some()),
     Case(Bug::PlansAtRest, "promise 6", |_| true),

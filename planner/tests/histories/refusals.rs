@@ -17,8 +17,14 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+pub fn mebibytes(quantity: &Value) -> u32 {
+    let number = |unit: &str| text(quantity).strip_suffix(unit)?.parse::<u32>().ok();
+    number("Gi").map(|size| size << 10).or(number("Mi")).unwrap_or(0)
+}
+
+/// In whole GiB.
 fn size(claim: &Value) -> u32 {
-    text(&claim["spec"]["resources"]["requests"]["storage"]).trim_end_matches("Gi").parse().unwrap_or(0)
+    mebibytes(&claim["spec"]["resources"]["requests"]["storage"]) >> 10
 }
 
 pub fn template_sizes(set: &Value) -> impl Iterator<Item = ((String, String), u32)> {
@@ -67,6 +73,8 @@ pub fn is_deserved(history: &History, refusal: &Refusal) -> bool {
         "pod-not-admitted" => {
             holds(Waiver::PodAdmitted) && (case.image().starts_with("forbidden") || case.pins_a_forbidden_image())
         }
+        "rejected" => case.image().starts_with("rejected"),
+        "disruption-budget" => holds(Waiver::DisruptionBudget) && case.can_never_be_evicted(),
         "forbidden" => holds(Waiver::OwnersKnown) && history.all("PersistentVolumeClaim").iter().any(has_hidden_owner),
         _ => false,
     }
@@ -112,7 +120,19 @@ impl<'a> Case<'a> {
     fn shrinks_a_template(&self) -> bool {
         template_sizes(&self.live).any(|(template, live)| {
             let is_rollback = |size: u32| self.history.grown_from.contains(&(template.clone(), size));
-            self.templates().iter().any(|(name, size)| *name == template.1 && *size < live && !is_rollback(*size))
+            let is_asked_for_more = |size: u32| {
+                let is_its = |it: &Object| {
+                    it.id().name.rsplit_once('-').unwrap_or_default().0 == format!("{}-{}", template.1, template.0)
+                };
+                let is_bound = |it: &Object| it.json()["status"]["phase"] == "Bound";
+                let asked = |it: &Object| mebibytes(&it.json()["spec"]["resources"]["requests"]["storage"]);
+                self.history
+                    .all("PersistentVolumeClaim")
+                    .iter()
+                    .any(|it| is_its(it) && is_bound(it) && asked(it) > size << 10)
+            };
+            let shrinks = |size: u32| size < live && !is_rollback(size) && is_asked_for_more(size);
+            self.templates().iter().any(|(name, size)| *name == template.1 && shrinks(*size))
         })
     }
 
@@ -131,6 +151,17 @@ impl<'a> Case<'a> {
             self.templates().iter().any(|(name, _)| live["metadata"]["name"] == *name)
                 && self.wanted.is_some_and(|set| live["spec"]["storageClassName"] != set.class)
         })
+    }
+
+    /// Whether the budgets that it is left with are several, or allow no eviction.
+    fn can_never_be_evicted(&self) -> bool {
+        let mut live = self.history.all("PodDisruptionBudget");
+        live.retain(|budget| budget.json()["spec"]["selector"]["matchLabels"]["set"] == self.name);
+        let is_closed = live.iter().any(|budget| budget.json()["spec"]["maxUnavailable"] == 0);
+        let Some(set) = self.wanted else { return is_closed || live.len() > 1 };
+        let cannot_prune = self.history.all("PersistentVolumeClaim").iter().any(has_hidden_owner);
+        (set.has_budget && set.is_budget_closed)
+            || (cannot_prune && (is_closed || live.len() + usize::from(set.has_budget) > 1))
     }
 
     fn jumps(&self) -> bool {

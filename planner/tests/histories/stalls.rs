@@ -6,6 +6,7 @@ use stsplan_planner::policy::Waiver;
 
 use crate::history::History;
 use crate::refusals::{has_hidden_owner, is_put_out, ordinals, template_sizes};
+use crate::scenario::TYPO;
 
 /// Its code and its text.
 pub type Wait = (&'static str, String);
@@ -110,7 +111,18 @@ pub fn excuse(history: &History, waits: &[Wait]) -> Option<&'static str> {
     let live_image = |set: &Object| is_bad(image(&set.json()["spec"]["template"]["spec"]));
     let asks_for_a_bad_image =
         if history.is_an_apply() { app.sets.iter().any(|set| is_bad(set.image)) } else { sets.iter().any(live_image) };
+    let asks_for_a_bad_volume = if history.is_an_apply() {
+        app.sets.iter().any(|set| set.claims.iter().any(|(_, size)| *size > TYPO / 2 || set.class == "missing"))
+    } else {
+        history.all("PersistentVolumeClaim").iter().any(|claim| claim.json()["status"]["phase"] == "Pending")
+    };
+    let is_budget_closed = history.all("PodDisruptionBudget").iter().any(|it| it.json()["spec"]["maxUnavailable"] == 0);
     let broken = [
+        (asks_for_a_bad_volume, "the manifests' own volume can't be had"),
+        (
+            waits_for("disruption-budget") && !bad_pods.is_empty() && is_budget_closed,
+            "a budget protects a running but broken pod",
+        ),
         (asks_for_a_bad_image, "the manifests' own image is bad"),
         (!history.is_an_apply() && !bad_pods.is_empty(), "a restart does not mend a pod of a bad image"),
         (bad_pods.iter().any(|pod| is_protected(pod)), "a broken pod is below the partition"),

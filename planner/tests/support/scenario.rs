@@ -25,6 +25,11 @@ pub struct SetSpec {
     pub other_service: bool,
     pub other_selector: bool,
     pub has_budget: bool,
+    pub is_budget_renamed: bool,
+    /// It allows no eviction.
+    pub is_budget_closed: bool,
+    /// An annotation of the claim templates.
+    pub backup: Option<u8>,
     pub wave: u8,
 }
 
@@ -34,7 +39,14 @@ pub struct AppSpec {
     /// The contents of a ConfigMap, and of an immutable Secret from 2 up.
     pub config: Option<u8>,
     pub policy: Option<PolicySpec>,
+    /// The pods' label `role`, or none if it is empty. With this, a Service selects the first set's pods by it.
+    pub role: Option<&'static str>,
+    /// The number in the name of a ConfigMap that the pods need.
+    pub hashed_config: Option<u8>,
 }
+
+/// Added to a size in GiB, it makes one that no volume can have.
+pub const TYPO: u32 = 200 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PolicySpec {
@@ -103,6 +115,7 @@ pub fn policy() -> impl Strategy<Value = PolicySpec> {
 
 /// One edit to the manifests. The first number picks a set.
 #[derive(Clone, Debug)]
+#[allow(dead_code, reason = "the lab is compared with the model on only some of these")]
 pub enum Edit {
     Image(usize, &'static str),
     Replicas(usize, Option<u32>),
@@ -117,8 +130,14 @@ pub enum Edit {
     ToggleSelector(usize),
     AddOrDropSet(SetSpec),
     Config(Option<u8>),
-    #[allow(dead_code, reason = "the lab has no policy")]
     TogglePause,
+    ToggleTypo(usize),
+    Backup(usize, Option<u8>),
+    ToggleBudget(usize),
+    RenameBudget(usize),
+    CloseBudget(usize),
+    Role(&'static str),
+    HashedConfig(u8),
 }
 
 /// The weight of an uncommon choice. `HARSH=1` raises it, which finds more faults in less likely histories.
@@ -138,7 +157,7 @@ fn partition() -> impl Strategy<Value = Option<u32>> {
     prop_oneof![7 => Just(Some(0)), 1 => Just(None), 2 => (1..3u32).prop_map(Some)]
 }
 
-fn set(name: &'static str) -> impl Strategy<Value = SetSpec> {
+pub fn set(name: &'static str) -> impl Strategy<Value = SetSpec> {
     let replicas = prop_oneof![1 => 0..2u32, 6 => 2..4u32, 1 => Just(4)];
     // From 8, the ordinals pass 9, where their order as text parts from their order as numbers.
     let start = prop_oneof![4 => Just(0), 1 => Just(8)];
@@ -163,6 +182,9 @@ fn set(name: &'static str) -> impl Strategy<Value = SetSpec> {
                 other_service: false,
                 other_selector: false,
                 has_budget,
+                is_budget_renamed: false,
+                is_budget_closed: false,
+                backup: None,
                 wave: is_late.into(),
             }
         },
@@ -172,7 +194,13 @@ fn set(name: &'static str) -> impl Strategy<Value = SetSpec> {
 /// The second set's name is also that of a pod of the first.
 pub fn app() -> impl Strategy<Value = AppSpec> {
     (set("db"), proptest::option::weighted(0.3, set("db-1")), proptest::option::weighted(0.25, 0..4u8)).prop_map(
-        |(first, second, config)| AppSpec { sets: [first].into_iter().chain(second).collect(), config, policy: None },
+        |(first, second, config)| AppSpec {
+            sets: [first].into_iter().chain(second).collect(),
+            config,
+            policy: None,
+            role: None,
+            hashed_config: None,
+        },
     )
 }
 
@@ -228,16 +256,30 @@ impl AppSpec {
                 Edit::AddOrDropSet(set) => app.sets.push(set.clone()),
                 Edit::Config(config) => app.config = *config,
                 Edit::TogglePause => app.policy.iter_mut().for_each(|policy| policy.is_paused ^= true),
+                Edit::ToggleTypo(index) => {
+                    set!(index).claims.iter_mut().for_each(|(_, size)| *size = (*size + TYPO) % (2 * TYPO))
+                }
+                Edit::Backup(index, backup) => set!(index).backup = *backup,
+                Edit::ToggleBudget(index) => set!(index).has_budget ^= true,
+                Edit::RenameBudget(index) => set!(index).is_budget_renamed ^= true,
+                Edit::CloseBudget(index) => set!(index).is_budget_closed ^= true,
+                Edit::Role(role) => app.role = app.role.and(Some(role)),
+                Edit::HashedConfig(number) => app.hashed_config = Some(*number),
             }
         }
         app
     }
 
-    /// With images that work, and no pause.
+    /// With images that work, volumes that can be had, budgets that allow an eviction, and no pause.
     #[allow(dead_code, reason = "the lab's changes are not judged")]
     pub fn mended(&self) -> Self {
         let mut app = self.clone();
         app.sets.iter_mut().filter(|set| !set.image.starts_with("app:")).for_each(|set| set.image = "app:1");
+        for set in &mut app.sets {
+            set.claims.iter_mut().for_each(|(_, size)| *size = (*size % TYPO).max(1));
+            set.class = if set.class == "missing" { "standard" } else { set.class };
+            set.is_budget_closed = false;
+        }
         app.policy.iter_mut().for_each(|policy| policy.is_paused = false);
         app
     }
@@ -251,6 +293,23 @@ impl AppSpec {
                 json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "immutable": true, "stringData": data})
             }));
         }
+        for set in objects.iter_mut().filter(|object| object["kind"] == "StatefulSet") {
+            let template = &mut set["spec"]["template"];
+            if let Some(role) = self.role.filter(|role| !role.is_empty()) {
+                template["metadata"]["labels"]["role"] = role.into();
+            }
+            if let Some(number) = self.hashed_config {
+                template["spec"]["containers"][0]["envFrom"] =
+                    json!([{"configMapRef": {"name": format!("env-{number}")}}]);
+            }
+        }
+        objects.extend(self.hashed_config.map(
+            |number| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("env-{number}")}}),
+        ));
+        objects.extend(self.role.map(|role| {
+            let selector = if role.is_empty() { json!({"set": "db"}) } else { json!({"set": "db", "role": role}) };
+            json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "db"}, "spec": {"selector": selector}})
+        }));
         if let Some(policy) = &self.policy {
             for set in objects.iter_mut().filter(|object| object["kind"] == "StatefulSet") {
                 set["spec"]["template"]["metadata"]["labels"]["zone"] = set["metadata"]["name"].clone();
@@ -310,7 +369,8 @@ impl SetSpec {
         }
         let claim = |(name, size): &(&str, u32)| {
             let resources = json!({"requests": {"storage": format!("{size}Gi")}});
-            json!({"metadata": {"name": name}, "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": self.class, "resources": resources}})
+            let annotations = self.backup.map(|days| json!({"backup": days.to_string()}));
+            json!({"metadata": {"name": name, "annotations": annotations}, "spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": self.class, "resources": resources}})
         };
         let policy = |deletes: bool| if deletes { "Delete" } else { "Retain" };
         let retention =
@@ -336,9 +396,10 @@ impl SetSpec {
                 "volumeClaimTemplates": (!self.claims.is_empty()).then(|| self.claims.iter().map(claim).collect::<Value>()),
             },
         });
+        let budget_name = if self.is_budget_renamed { format!("{}-pods", self.name) } else { self.name.into() };
         let budget = json!({
-            "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": self.name},
-            "spec": {"maxUnavailable": 1, "selector": {"matchLabels": {"set": self.name}}},
+            "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": budget_name},
+            "spec": {"maxUnavailable": u8::from(!self.is_budget_closed), "selector": {"matchLabels": {"set": self.name}}},
         });
         [set].into_iter().chain(self.has_budget.then_some(budget)).collect()
     }

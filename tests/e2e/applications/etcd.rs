@@ -74,6 +74,10 @@ fn it_grows_shrinks_and_rolls_and_never_loses_its_quorum() {
         assert_voters(&sandbox, 4);
     });
 
+    sandbox.run("kubectl scale statefulset/etcd --replicas 3").exits(0);
+    apply(&sandbox, &changed).says("was removed with no drain").says("etcd-3 (forget): done");
+    assert_voters(&sandbox, 3);
+
     assert_eq!(writes.failures, [""; 0]);
     let all = post(&sandbox, "kv/range", json!({"key": "AA==", "range_end": "AA=="})).unwrap();
     let stored = all["kvs"]

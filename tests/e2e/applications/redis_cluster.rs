@@ -63,5 +63,11 @@ fn it_goes_from_six_members_to_eight_and_back_with_no_key_lost() {
 
     assert_eq!(client.during("down", || drop(apply(&sandbox, &six))).failures, [""; 0]);
     client.assert_layout(3);
+
+    let seven = six.with(SET, REPLICAS, 7);
+    apply(&sandbox, &seven);
+    sandbox.run("kubectl scale statefulset/rc --replicas 6").exits(0);
+    apply(&sandbox, &six).says("was removed with no drain").says("rc-6 (forget): done");
+    client.assert_layout(3);
     client.assert_holds("old", &old);
 }

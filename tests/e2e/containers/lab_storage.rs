@@ -24,3 +24,13 @@ fn growth_on_a_fixed_class_is_refused() {
     sandbox.apply(&[&web]);
     sandbox.assert_refused(&[&web.with(SIZE, "2Gi")], "class-cannot-expand").says("\"fixed\"");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_misspelt_class_is_corrected() {
+    let (sandbox, web) = (Sandbox::new(), running("web").with(REPLICAS, 1));
+    sandbox.start_apply(&[&web.with(CLASS, "standrad")]).waits_for("unbound immediate PersistentVolumeClaims");
+    sandbox.break_lease();
+    sandbox.apply(&[&web.with(CLASS, "standard")]).says("never bound, so it holds no data");
+    assert_eq!(sandbox.capacities(), ["1Gi"]);
+}

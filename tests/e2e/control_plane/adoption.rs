@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{ALL_THREE, installed};
-use crate::harness::{Sandbox, eventually};
+use crate::harness::Sandbox;
 use crate::manifests::*;
 
 #[test]
@@ -80,28 +80,17 @@ fn what_is_anothers_is_refused_by_name() {
     sandbox.assert_refused(&[&config("child", "2")], "other-owner").says("controlled by ConfigMap/theirs");
 }
 
-/// The server's own mutating policies stand where a webhook would, and need no server of ours.
 #[test]
 #[ignore = "needs the lab"]
 fn admission_that_rewrites_the_set_and_its_pods_causes_no_endless_diff() {
     let sandbox = Sandbox::new();
-    let name = &*sandbox.namespace;
     let rule = json!({"apiGroups": ["", "apps"], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["statefulsets"]});
     let pods = rule.with("/resources/0", "pods").with("/operations", json!(["CREATE"]));
     let rewrite = r#"object.kind == "Pod"
         ? [JSONPatch{op: "add", path: "/spec/containers/-", value: Object.spec.containers{name: "mesh", image: "mesh:1"}}]
         : [JSONPatch{op: "replace", path: "/spec/template/spec/containers/0/image",
             value: "mirror/" + object.spec.template.spec.containers[0].image.replace("mirror/", "")}]"#;
-    let spec = json!({
-        "matchConstraints": {"resourceRules": [rule, pods], "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}},
-        "reinvocationPolicy": "Never", "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": rewrite}}],
-    });
-    let policy = object("admissionregistration.k8s.io/v1beta1", "MutatingAdmissionPolicy", name);
-    let binding = policy.with("/kind", "MutatingAdmissionPolicyBinding").with("/spec/policyName", name);
-    sandbox.feed("kubectl create", &[&policy.with("/spec", spec), &binding]).exits(0);
-    eventually("the policy is in force", || {
-        sandbox.feed("kubectl create --dry-run=server -o json", &[&set("web")]).text().contains("mirror/")
-    });
+    sandbox.mutate(&[rule, pods], rewrite, &set("web"));
 
     sandbox.apply(&[&set("web")]);
     let watch = sandbox.watch();

@@ -321,3 +321,17 @@ fn a_program_can_run_the_controller_with_its_own_adapter() {
     drop(stop);
     controller.join().unwrap().unwrap();
 }
+
+#[test]
+#[ignore = "needs a cluster"]
+fn an_application_that_gives_no_answer_holds_no_lease_and_apply_warns_of_its_controller() {
+    let sandbox = Sandbox::new();
+    let _controller = start(&sandbox, "");
+    let (web, sets) = (set("web").with(REPLICAS, 1), json!([{"name": "web", "adapter": "etcd"}]));
+    sandbox.submit(&app(&[&web]).with("/spec/sets", sets));
+    eventually("it waits", || sandbox.get("statefulapps/web")["status"]["waitingOn"].to_string().contains("not known"));
+    assert!(sandbox.get("leases/stsplan.web").is_object());
+    sandbox.feed("stsplan plan --app web", &[&web]).exits(0).says("is kept by a controller");
+    eventually("the Lease is free", || sandbox.get("leases/stsplan.web").is_null());
+    assert_eq!(sandbox.get("statefulapps/web")["status"]["state"], "Working");
+}

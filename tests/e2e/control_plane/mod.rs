@@ -2,6 +2,7 @@
 
 mod admission;
 mod adoption;
+mod client;
 mod commands;
 mod controller;
 mod corpus;
@@ -10,9 +11,12 @@ mod faults;
 mod immutable;
 mod kinds;
 mod model;
+mod order;
+mod other_writers;
 mod quantities;
 mod rollouts;
 mod secrets;
+mod storage;
 
 use serde_json::Value;
 

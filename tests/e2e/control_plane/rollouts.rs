@@ -47,14 +47,20 @@ fn all_sets_share_one_budget() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_disruption_budget_holds_the_roll() {
+fn a_disruption_budget_holds_the_roll_and_one_that_always_would_is_refused() {
     let (web, changed) = (set("web"), set("web").with(IMAGE, "app:2"));
+    let (other, shared) = (deployment("other").with(IMAGE, "broken:1"), budget("web", 1));
+    let other = other.with("/spec/template/metadata/labels/app", "web").with("/spec/selector/matchLabels/app", "web");
     let sandbox = installed(&[&web, &budget("web", 0)]);
-    eventually("the budget is counted", || sandbox.get("poddisruptionbudgets/web")["status"]["currentHealthy"] == 3);
     let watch = sandbox.watch();
-    sandbox.start_apply(&[&changed, &budget("web", 0)]).waits_for("The disruption budget web needs 3 healthy pods");
+    sandbox.assert_refused(&[&changed, &budget("web", 0)], "disruption-budget").says("can never allow an eviction");
+
+    sandbox.feed("kubectl create", &[&other]).exits(0);
+    eventually("the budget is counted", || sandbox.get("poddisruptionbudgets/web")["status"]["expectedPods"] == 4);
+    sandbox.start_apply(&[&changed, &shared]).waits_for("The disruption budget web needs 3 healthy pods");
     watch.history().assert_rolled(&[]);
-    sandbox.apply(&[&changed, &budget("web", 1)]);
+    sandbox.break_lease();
+    sandbox.feed("stsplan apply --app web --yes --waive disruption-budget", &[&changed, &shared]).exits(0);
     watch.history().assert_rolled(&ALL_THREE);
 }
 

@@ -24,7 +24,7 @@ impl Adapter for Etcd {
             match call.hook {
                 Hook::Join => survey.join(&call.member).await,
                 Hook::Handover => survey.hand_over(&call.member).await,
-                Hook::Drain => survey.remove(&call.member).await,
+                Hook::Drain | Hook::Forget => survey.remove(&call.member).await,
                 _ => unsupported(call),
             }
         }

@@ -191,7 +191,7 @@ impl<'a> Pd<'a> {
                 self.ask(Method::POST, &format!("leader/transfer/{name}"), &Value::Null).await?.ok().map(drop)
             }
             Hook::Handover => Ok(()),
-            Hook::Drain => {
+            Hook::Drain | Hook::Forget => {
                 let route = format!("members/name/{}", encode(text(&listed["name"])));
                 self.ask(Method::DELETE, &route, &Value::Null).await?.ok_or_absent()
             }

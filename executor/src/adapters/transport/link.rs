@@ -229,10 +229,13 @@ impl Endpoint<'_> {
 
 /// An outdated pod may lack the template's container. Of several others, there is no telling which is a proxy.
 fn main_container<'a>(peer: &'a Peer, pod: &'a Object) -> Result<&'a str, String> {
-    let containers = pod.json()["spec"]["containers"].as_array().into_iter().flatten();
-    let names: Vec<_> = containers.filter_map(|container| container["name"].as_str()).collect();
-    match (peer.container.as_deref(), &names[..]) {
-        (Some(name), names) if names.contains(&name) => Ok(name),
+    let names = |list: &str| -> Vec<&str> {
+        let containers = pod.json()["spec"][list].as_array().into_iter().flatten();
+        containers.filter_map(|container| container["name"].as_str()).collect()
+    };
+    // A template may name a native sidecar as its default, and that is among the init containers.
+    match (peer.container.as_deref(), &names("containers")[..]) {
+        (Some(name), own) if own.contains(&name) || names("initContainers").contains(&name) => Ok(name),
         (_, [only]) => Ok(only),
         _ => Err("it lacks its template's first container; name one of its own in the call".into()),
     }

@@ -12,23 +12,45 @@ use crate::k8s::request::{FIELD_MANAGER, Request};
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Managers that wrote a whole manifest, which ours replaces. `kubectl edit`, `patch` and the like are not among them.
-const PREDECESSORS: [&str; 8] = [
+const PREDECESSORS: [&str; 12] = [
     FIELD_MANAGER,
+    "argocd-application-controller",
+    "argocd-controller",
     "before-first-apply",
     "helm",
+    "helm-controller",
     "kubectl",
     "kubectl-client-side-apply",
     "kubectl-create",
     "kubectl-last-applied",
     "kubectl-replace",
+    "kustomize-controller",
 ];
 
-/// What helm adds to a chart's objects. It stays, so that the way back to helm stays open.
-const HELM_MARKS: [[&str; 3]; 3] = [
+/// What helm adds to a chart's objects.
+pub(crate) const HELM_MARKS: [[&str; 3]; 3] = [
     ["metadata", "labels", "app.kubernetes.io/managed-by"],
     ["metadata", "annotations", "meta.helm.sh/release-name"],
     ["metadata", "annotations", "meta.helm.sh/release-namespace"],
 ];
+
+/// What a deploy tool adds to its objects. It stays, so that the way back to that tool stays open.
+fn marks_of(manager: &str) -> Vec<[&'static str; 3]> {
+    let label = |key| ["metadata", "labels", key];
+    match manager {
+        "helm" => HELM_MARKS.into(),
+        "helm-controller" => {
+            [&HELM_MARKS[..], &["helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace"].map(label)].concat()
+        }
+        "kustomize-controller" => {
+            ["kustomize.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/namespace"].map(label).into()
+        }
+        "argocd-controller" | "argocd-application-controller" => {
+            vec![label("app.kubernetes.io/instance"), ["metadata", "annotations", "argocd.argoproj.io/tracking-id"]]
+        }
+        _ => Vec::new(),
+    }
+}
 
 /// An object's managers, as they have to be before a body is applied to it.
 pub(crate) struct Ownership {
@@ -80,7 +102,7 @@ impl Ownership {
         let is_comparable = entry["subresource"].is_null() && entry["apiVersion"] == live.body()["apiVersion"];
         if is_comparable && PREDECESSORS.contains(&manager) {
             let mut left = Fields::default();
-            for path in HELM_MARKS.iter().filter(|path| manager == "helm" && body.at(*path).is_null()) {
+            for path in marks_of(manager).iter().filter(|path| body.at(*path).is_null()) {
                 fields.take(path).into_iter().for_each(|mark| left.insert(path, mark));
             }
             self.moved |= !fields.is_leaf();
@@ -165,8 +187,7 @@ impl Ownership {
 
     /// `metadata.managedFields`.
     pub fn entries(&self, live: &Object) -> Value {
-        let api_version = &live.id().api_version;
-        let ours = json!({"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1"});
+        let ours = apply_entry(FIELD_MANAGER, live);
         let all = std::iter::once((&ours, &self.ours)).chain(self.others.iter().map(|(entry, fields)| (entry, fields)));
         let entry = |(entry, fields): (&Value, &Fields)| {
             let mut entry = entry.clone();
@@ -177,10 +198,31 @@ impl Ownership {
         all.filter(|(entry, fields)| !fields.is_leaf() || is_our_apply(entry)).map(entry).collect()
     }
 
+    /// `metadata.managedFields`, with all that we or `heir` have written as one apply by `heir`.
+    pub fn bequeathed(live: &Object, heir: &str) -> Value {
+        let Self { mut ours, others, .. } = Self::as_stored(live);
+        let mut entries = Vec::new();
+        for (entry, fields) in others {
+            if [FIELD_MANAGER, heir].contains(&entry["manager"].text()) && entry["subresource"].is_null() {
+                ours.add(fields);
+            } else {
+                entries.push(entry);
+            }
+        }
+        let mut inherited = apply_entry(heir, live);
+        inherited.put(&["fieldsV1"], ours.to_json());
+        entries.push(inherited);
+        entries.into()
+    }
+
     /// The write that puts this ownership in place. It restarts nothing.
     pub fn request(&self, live: &Object) -> Option<Request> {
         self.moved.then(|| Request::patch(live, json!({"metadata": {"managedFields": self.entries(live)}})))
     }
+}
+
+fn apply_entry(manager: &str, live: &Object) -> Value {
+    json!({"manager": manager, "operation": "Apply", "apiVersion": live.id().api_version, "fieldsType": "FieldsV1"})
 }
 
 fn is_our_apply(entry: &Value) -> bool {

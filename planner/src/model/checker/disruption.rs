@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::application::{Databases, View};
 use super::cluster::{Cluster, Name, is_kept, manifest_of, ordinals, parent, partition, ready_since};
-use super::{Actor, limits};
+use super::{Actor, dependents, limits};
 use crate::k8s::object::Object;
 use crate::model::journal::Change;
 
@@ -49,9 +49,11 @@ pub(super) struct Disruptions {
     earlier_pods: BTreeSet<String>,
     /// Since the plan was made, no pod could have been created.
     pub was_webhook_down: bool,
-    pub do_all_images_work: bool,
+    pub does_everything_work: bool,
     /// The plan was made at rest, with no departure under way, and nothing has come from outside since.
     pub is_undisturbed: bool,
+    /// The Services that a plan has said will lose endpoints, since the application was last at rest.
+    pub named_outages: BTreeSet<Name>,
 }
 
 /// One pod that a write of ours has doomed.
@@ -83,6 +85,7 @@ impl Disruptions {
 
     pub fn at_rest(&mut self) {
         self.outsider_rolled = false;
+        self.named_outages.clear();
     }
 
     /// The pods that are ready.
@@ -214,7 +217,8 @@ impl Disruptions {
                 None
             }
         });
-        let of_a_restart = || if is_leaving { None } else { self.objection_to_restart(name, &down, cluster) };
+        let of_a_restart =
+            || if is_leaving { None } else { self.objection_to_restart(name, &down, cluster, manifests) };
         let objection = limits::objection(&self.policy, name, is_leaving, &down, cluster);
         objection.or(of_the_application).or_else(of_a_restart).map(|objection| (2, objection))
     }
@@ -235,13 +239,26 @@ impl Disruptions {
         self.outages.iter().filter(is_obstacle).map(|(other, _)| other).collect()
     }
 
-    fn objection_to_restart(&self, name: &Name, down: &[&Name], cluster: &Cluster) -> Option<String> {
+    fn objection_to_restart(
+        &self,
+        name: &Name,
+        down: &[&Name],
+        cluster: &Cluster,
+        manifests: &[Object],
+    ) -> Option<String> {
         let holds = |rule: &str| !limits::is_waived(&self.policy, rule);
         let (set, _) = parent(name)?;
         let template = &cluster.sets.get(&set)?.json()["spec"]["template"];
-        let is_forbidden = template["spec"]["containers"].to_string().contains("forbidden") && !self.do_all_images_work;
+        let is_forbidden =
+            template["spec"]["containers"].to_string().contains("forbidden") && !self.does_everything_work;
         if holds("pod-admitted") && (is_forbidden || self.was_webhook_down) {
             return Some(format!("{} was taken down, though its successor could not be admitted", name.1));
+        }
+        if holds("disruption-budget") && is_kept(name, manifests) && dependents::is_never_evictable(name, cluster) {
+            return Some(format!("{} was taken down past its PodDisruptionBudget", name.1));
+        }
+        if let Some((_, service)) = dependents::drained_service(name, cluster, manifests, &self.named_outages) {
+            return Some(format!("{} was taken down, and Service {service} will not select its successor", name.1));
         }
         // While the budget holds, it is what halts a roll.
         let is_updated = |other: &&&Name| {

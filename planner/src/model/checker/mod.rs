@@ -5,6 +5,7 @@
 
 mod application;
 mod cluster;
+mod dependents;
 mod disruption;
 mod limits;
 mod outcome;
@@ -241,9 +242,9 @@ impl Checker {
         self.fault("what has failed may recover".into());
     }
 
-    pub fn mend_images(&mut self) {
-        self.disruptions.do_all_images_work = true;
-        self.fault("every image works".into());
+    pub fn mend_the_world(&mut self) {
+        self.disruptions.does_everything_work = true;
+        self.fault("every image and every volume works".into());
     }
 
     pub fn shown(&mut self, plan: Plan, is_in_motion: bool, is_webhook_down: bool) {
@@ -253,6 +254,8 @@ impl Checker {
             self.named_claims
                 .extend(step.deletes_claims.iter().map(|name| (step.target.namespace.clone(), name.clone())));
         }
+        let outages = plan.warnings.iter().filter(|it| it.code == "outage" && it.target.kind == "Service");
+        self.disruptions.named_outages.extend(outages.map(|it| (it.target.namespace.clone(), it.target.name.clone())));
         self.has_forgotten_debts |=
             matches!(self.command, Command::Destroy { .. }) && plan.warnings.iter().any(|it| it.code == "hook-owed");
         if let Some(secret) = outcome::leak(&self.manifests, &plan) {

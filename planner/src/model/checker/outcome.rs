@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::cluster::{Cluster, Name, items, name_of, ordinals, ready_since};
+use super::cluster::{Cluster, Name, items, name_of, ordinals, partition, ready_since};
 use crate::k8s::object::Object;
 use crate::plan::Plan;
 use crate::plan::step::{Action, Step};
@@ -119,6 +119,8 @@ pub(super) fn unpruned(manifests: &[Object], cluster: &Cluster, again: &Plan) ->
         claim.id().kind == "PersistentVolumeClaim"
             && owners.any(|it| it["kind"] != "Pod" && it["kind"] != "StatefulSet")
     };
+    let has_old_pods =
+        |set: &Object| partition(set.json()) > 0 || manifests.iter().all(|manifest| manifest.id() != set.id());
     let is_dropped = |live: &&Object| {
         let metadata = &live.json()["metadata"];
         let pins =
@@ -127,9 +129,12 @@ pub(super) fn unpruned(manifests: &[Object], cluster: &Cluster, again: &Plan) ->
         let is_owner = |it: &Object| it.json()["metadata"]["ownerReferences"][0]["uid"] == live.uid();
         let owns_a_tenant = cluster.all().any(|it| it.id().kind.ends_with("Tenant") && is_owner(it));
         let is_said_to_stay = again.warnings.iter().any(|it| it.code == "kept" && it.target == *live.id());
-        let may_stay = is_pinned || owns_a_tenant || (is_said_to_stay && cluster.all().any(has_odd_owner));
+        let may_be_needed =
+            live.id().kind == "ConfigMap" && cluster.all().any(|it| it.id().kind == "StatefulSet" && has_old_pods(it));
+        let may_stay =
+            is_pinned || owns_a_tenant || (is_said_to_stay && (may_be_needed || cluster.all().any(has_odd_owner)));
         !metadata["labels"]["stsplan.dev/app"].is_null()
-            && ["StatefulSet", "ConfigMap"].contains(&&*live.id().kind)
+            && ["StatefulSet", "ConfigMap", "PodDisruptionBudget"].contains(&&*live.id().kind)
             && !manifests.iter().any(|manifest| manifest.id() == live.id())
             && !may_stay
     };
@@ -149,6 +154,12 @@ pub(super) fn gap(manifests: &[Object], cluster: &Cluster, annotated: &BTreeSet<
             None => Some("is missing".into()),
             Some(live) if id.kind == "ConfigMap" && !contains(live, &manifest.json()["data"], "data") => {
                 Some("has other data".into())
+            }
+            Some(live)
+                if id.kind == "Service"
+                    && !contains(&live["spec"], &manifest.json()["spec"]["selector"], "selector") =>
+            {
+                Some("has another selector".into())
             }
             Some(live)
                 if id.kind == "StatefulSet"
@@ -221,6 +232,12 @@ fn set_gap(name: &Name, wanted: &Value, live: &Value, cluster: &Cluster) -> Opti
             let claim = cluster.get("PersistentVolumeClaim", &(name.0.clone(), claim.clone()));
             claim.is_some_and(|claim| bytes(&claim["status"]["capacity"]["storage"]) < *size)
         };
+        let lacks_annotations = |template: &Value| {
+            let claim = format!("{}-{pod_name}", template["metadata"]["name"].as_str().unwrap_or_default());
+            let claim = cluster.get("PersistentVolumeClaim", &(name.0.clone(), claim));
+            claim
+                .is_some_and(|claim| !contains(&claim["metadata"], &template["metadata"]["annotations"], "annotations"))
+        };
         let fault = if ordinal - members.start >= partition(spec) && cluster.template_of(pod) != Some(&spec["template"])
         {
             "has an old template"
@@ -234,6 +251,8 @@ fn set_gap(name: &Name, wanted: &Value, live: &Value, cluster: &Cluster) -> Opti
             "has the wrong claims"
         } else if claims.iter().any(is_small) {
             "has a volume that is too small"
+        } else if items(&wanted["volumeClaimTemplates"]).iter().any(lacks_annotations) {
+            "has a claim without its template's annotations"
         } else if ready_since(pod).is_none() {
             "is not ready"
         } else {

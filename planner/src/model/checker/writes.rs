@@ -1,7 +1,7 @@
 //! What no single change to an object may do.
 
 use super::cluster::{items, name_of, ordinals};
-use super::{Actor, Checker, Command, limits};
+use super::{Actor, Checker, Command, dependents, limits};
 use crate::k8s::object::Object;
 use crate::model::journal::Change;
 
@@ -24,6 +24,22 @@ impl Checker {
                 self.outside_claims.insert(name_of(object), self.position);
             }
             "PersistentVolumeClaim" if is_deleted && actor != Actor::Outsider => self.judge_loss(object),
+            "PersistentVolumeClaim" => self.follow_growth(change),
+            "Service" if is_ours && !self.disruptions.named_outages.contains(&name_of(object)) => {
+                if let Some((_, pod)) = dependents::deselected(change, &self.cluster, &self.manifests) {
+                    self.broken(2, format!("{} lost its endpoint {pod}, which no plan named", object.id()));
+                }
+            }
+            "ConfigMap"
+                if is_ours
+                    && is_deleted
+                    && !self.is_wanted(object)
+                    && matches!(self.command, Command::Apply { .. }) =>
+            {
+                if let Some((_, pod)) = dependents::user(object, &self.cluster) {
+                    self.broken(2, format!("{} was pruned, though {pod} needs it", object.id()));
+                }
+            }
             "Database" => self.judge_rollback(change),
             "StatefulSet" => {
                 if is_ours && is_deleted && self.is_wanted(object) && self.disruptions.was_webhook_down {
@@ -46,13 +62,27 @@ impl Checker {
             || self.sets_that_delete.iter().any(|set| set.0 == name.0 && stem.ends_with(&format!("-{}", set.1)));
         let has_hidden_owner =
             items(&claim.json()["metadata"]["ownerReferences"]).iter().any(|it| it["kind"] == "HiddenTenant");
-        if (has_hidden_owner && self.has_waived_owners) || self.unseen_claims.contains(&name) {
+        let was_never_bound = claim.json()["status"]["phase"] == "Pending";
+        let is_a_step = self.plan.as_ref().is_some_and(|plan| plan.steps.iter().any(|step| step.target == *claim.id()));
+        if (was_never_bound && is_a_step)
+            || (has_hidden_owner && self.has_waived_owners)
+            || self.unseen_claims.contains(&name)
+        {
             return;
         }
         if !is_asked_for {
             self.broken(1, format!("claim {} was deleted, which no manifest asked for", name.1));
         } else if !self.named_claims.contains(&name) {
             self.broken(1, format!("claim {} was deleted, which no plan named", name.1));
+        }
+    }
+
+    /// A resizer ends an earlier growth before it takes up the present one, and each may need a restart of its own.
+    fn follow_growth(&mut self, Change { before, after }: &Change) {
+        let Some((old, new)) = before.as_ref().zip(after.as_ref()) else { return };
+        let [was, is] = [old, new].map(|claim| &claim.json()["status"]["capacity"]["storage"]);
+        if !was.is_null() && was != is && *is != new.json()["spec"]["resources"]["requests"]["storage"] {
+            self.restarts.retain(|(_, pod), _| new.id().name.split_once('-').is_none_or(|(_, user)| user != pod));
         }
     }
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::k8s::json::Json;
 use crate::k8s::object::{Object, ObjectRef, POD};
+use crate::k8s::pod::containers;
 use crate::k8s::quantity::Quantity;
 use crate::k8s::request::{ApiError, Request, Verb};
 use crate::plan::notice::Finding;
@@ -100,8 +101,6 @@ fn share_of(pod: &Object, resource: &str) -> Option<i128> {
     };
     let amount =
         |container: &Value| Quantity::from_json(&container["resources"][bound][name]).map_or(0, |it| it.nanos());
-    let (sidecars, initial): (Vec<_>, Vec<_>) =
-        pod.spec()["initContainers"].items().iter().partition(|container| container["restartPolicy"] == "Always");
-    let running = pod.spec()["containers"].items().iter().chain(sidecars).map(amount).fold(0, i128::saturating_add);
-    Some(initial.into_iter().map(amount).fold(running, i128::max))
+    let running = containers(pod.spec()).map(amount).fold(0, i128::saturating_add);
+    Some(pod.spec()["initContainers"].items().iter().map(amount).fold(running, i128::max))
 }

@@ -82,7 +82,7 @@ fn run(
     if let Some(live) = this_run
         && (live.annotation(RUN_ANNOTATION) == Some(&version) || live.condition("Failed").is_none())
     {
-        return readiness::rule(live);
+        return readiness::rule(manifest, live, view);
     }
     if let Some(live) = &existing.live {
         return jobs::replace(live, &body, REASON, view);

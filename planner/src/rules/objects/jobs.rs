@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::prune;
 use crate::k8s::json::{Json, digest};
 use crate::k8s::object::{JOB, Object};
+use crate::k8s::pod::container_statuses;
 use crate::plan::step::Action;
 use crate::rules::change::Change;
 use crate::rules::ruling::Ruling;
@@ -27,8 +28,9 @@ pub(super) fn outcome(live: &Object) -> Outcome {
     }
     if let Some(failure) = live.condition("Failed").or((status["phase"] == "Failed").then_some(status)) {
         // A pod leaves it to its containers to say why.
-        let mut ends = status["containerStatuses"].items().iter().map(|container| &container["state"]["terminated"]);
-        let failure = ends.find(|end| end["exitCode"].int() != 0).unwrap_or(failure);
+        let ends = container_statuses(live).map(|container| &container["state"]["terminated"]);
+        // The last, as a sidecar is killed once the others have ended.
+        let failure = ends.filter(|end| end["exitCode"].int() != 0).last().unwrap_or(failure);
         let code = failure["exitCode"].as_i64().map(|code| format!("exit code {code}")).unwrap_or_default();
         let mut words = vec![failure["reason"].text(), &code, failure["message"].text()];
         words.retain(|text| !text.is_empty());

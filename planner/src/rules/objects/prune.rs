@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use super::needed;
 use crate::input::desired::{Aim, Losses};
 use crate::k8s::kinds::{Tier, tier};
-use crate::k8s::object::{CLAIM, DAEMON_SET, DEPLOYMENT, JOB, Object, ObjectRef, POD, SET};
+use crate::k8s::object::{CLAIM, DAEMON_SET, DEPLOYMENT, JOB, Kind, Object, ObjectRef, POD, SET};
 use crate::k8s::request::Request;
 use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
@@ -51,7 +52,7 @@ pub(crate) fn is_removed(member: &Object, view: &View<'_>) -> Ruling<bool> {
         Ruling { effects, ..Ruling::new(true) }
     };
     let (is_destroy, prunes) = match desired.aim {
-        Aim::Restart { .. } => return Ruling::new(false),
+        Aim::Restart { .. } | Aim::Disown(_) => return Ruling::new(false),
         Aim::Converge { prune } => (false, prune),
         Aim::Destroy(_) => (true, true),
     };
@@ -78,6 +79,12 @@ pub(crate) fn is_removed(member: &Object, view: &View<'_>) -> Ruling<bool> {
     if member.is_terminating() {
         return goes();
     }
+    if !is_destroy
+        && !Bug::PrunesWhatIsNeeded.is_planted()
+        && let Some(user) = needed::user(id, view)
+    {
+        return stays(Warn::StillNeeded { user });
+    }
     match loss(member, view) {
         // A destroy ends by deleting the record, so no later run could come back to this object.
         Some(loss @ Loss::Possible(_)) if is_destroy => {
@@ -86,6 +93,22 @@ pub(crate) fn is_removed(member: &Object, view: &View<'_>) -> Ruling<bool> {
         Some(loss) => stays(Warn::Cascade(loss)),
         None => goes(),
     }
+}
+
+/// Whether this run deletes a live object, for rules that come before the one that says so.
+pub(crate) fn is_doomed(live: &Object, view: &View<'_>) -> bool {
+    is_dropped(live, view) && is_removed(live, view).value
+}
+
+pub(crate) fn doomed<'a>(kind: Kind, namespace: &str, view: &View<'a>) -> impl Iterator<Item = &'a Object> {
+    view.observed.objects.named(kind, namespace, "").filter(|live| is_doomed(live, view))
+}
+
+/// Whether it is a member that has no manifest.
+pub(super) fn is_dropped(live: &Object, view: &View<'_>) -> bool {
+    !view.desired.objects.contains_key(live.id())
+        && view.desired.app.owns(live)
+        && view.record.is_some_and(|record| record.inventory.contains(live.id()))
 }
 
 fn is_pinned(member: &Object, is_destroy: bool) -> bool {

@@ -1,22 +1,21 @@
 //! When an object that matches its manifest counts as done.
 
+use super::claims;
 use super::jobs::{self, Outcome};
 use crate::k8s::json::Json;
 use crate::k8s::object::{CLAIM, CRD, DAEMON_SET, DEPLOYMENT, JOB, Object};
-use crate::k8s::volume::Volume;
 use crate::plan::waits::Wait;
-use crate::plan::warnings::Warn;
 use crate::rules::ruling::Ruling;
-use crate::rules::volumes::Growth;
+use crate::rules::view::View;
 use crate::rules::work::{Now, Task};
 
 /// What is still to be waited for.
-pub(crate) fn rule(live: &Object) -> Ruling {
+pub(crate) fn rule(manifest: &Object, live: &Object, view: &View<'_>) -> Ruling {
     let id = live.id();
     let now = if id.is(JOB) {
         job(live)
     } else if id.is(CLAIM) {
-        return claim(live);
+        return claims::readiness(manifest, live, view);
     } else if id.is(CRD) && live.condition("Established").is_none() {
         Some(Wait::NotServed.on(id).into())
     } else if id.is_any(&[DEPLOYMENT, DAEMON_SET]) && live.spec()["paused"] != true {
@@ -34,15 +33,6 @@ fn job(live: &Object) -> Option<Now> {
         Outcome::Running(_) if live.spec()["suspend"] == true => None,
         Outcome::Running(detail) => Some(Wait::JobRunning(detail).on(live.id()).into()),
         Outcome::Failed(reason) => Some(Now::Fail(Wait::JobFailed(reason).on(live.id()).into(), None)),
-    }
-}
-
-fn claim(live: &Object) -> Ruling {
-    let Some(size) = Volume::parse(live.body()).size else { return Ruling::new(None) };
-    match Growth::toward(&size, live) {
-        None => Ruling::new(None),
-        Some(Growth::OnNode { .. }) => Ruling::new(None).with_findings([Warn::ClaimNeedsRestart.about(live.id())]),
-        Some(growth) => Ruling::new(Some(Task::without_step(growth.wait(&size, live).into()))),
     }
 }
 

@@ -7,6 +7,7 @@ use crate::k8s::diff;
 use crate::k8s::json::short_digest;
 use crate::k8s::kinds::{self, Tier, tier};
 use crate::k8s::object::{ObjectRef, SET};
+use crate::k8s::request::Query;
 use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
 use crate::plan::step::{Action, Step};
@@ -49,12 +50,25 @@ pub(crate) fn policy_change(view: &View<'_>) -> Option<Task> {
     Some(Task::new(step, Work::new("recorded", []).into()))
 }
 
+/// Whether this run is not the controller's, and the resource that the record names may still be there.
+pub(super) fn is_kept_by_a_controller(view: &View<'_>) -> bool {
+    let instance = view.record.and_then(|record| record.instance.as_deref());
+    let (Some(uid), None) = (instance, &view.desired.instance) else { return false };
+    let query = Query::one(&id(view)).optional();
+    view.want(query.clone());
+    let is_unknown = view.observed.forbidden.contains(&query) || !view.observed.answered.contains(&query);
+    is_unknown || view.observed.get(&id(view)).is_some_and(|resource| resource.uid() == uid)
+}
+
 /// What is unusual about this run. It comes after the rules for all objects.
 pub(crate) fn warnings(view: &View<'_>) -> Vec<Finding> {
     let (desired, id) = (view.desired, id(view));
     let mut warnings = Vec::new();
     if matches!(desired.aim, Aim::Converge { .. }) && desired.document.is_none() && desired.to_store.is_some() {
         warnings.push(Warn::StoredPolicy.about(&id));
+    }
+    if matches!(desired.aim, Aim::Converge { .. } | Aim::Destroy(_)) && is_kept_by_a_controller(view) {
+        warnings.push(Warn::ControllerOwned.about(&id));
     }
     warnings.extend(desired.policy.waive.iter().map(|rule| Warn::Waived(*rule).about(&id)));
     warnings.extend(desired.skipped_folders.iter().map(|folder| Warn::FolderSkipped(folder).about(&id)));

@@ -3,24 +3,24 @@
 use serde_json::Value;
 
 use super::admission::{Admission, NextPod};
-use super::{jobs, prune};
-use crate::k8s::json::Json;
+use super::{claims, jobs, prune, pull_secrets};
 use crate::k8s::kinds::is_built_in;
-use crate::k8s::object::{CLAIM, CONFIG_MAP, DAEMON_SET, DEPLOYMENT, JOB, Object, ObjectRef, POD, SECRET, SERVICE};
+use crate::k8s::object::{
+    ACCOUNT, CLAIM, CONFIG_MAP, DAEMON_SET, DEPLOYMENT, JOB, Object, ObjectRef, POD, SECRET, SERVICE,
+};
 use crate::k8s::request::Request;
-use crate::k8s::volume::{SIZE, Volume};
-use crate::plan::notice::{Finding, has_refusal};
+use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
 use crate::plan::step::{Action, Step};
 use crate::plan::waits::Wait;
 use crate::plan::warnings::Warn;
 use crate::policy::Waiver;
 use crate::policy::objects::ObjectPolicy;
+use crate::rules::as_created;
 use crate::rules::change::Change;
 use crate::rules::existing::{Existing, foreign_values, rebuilt, remembered};
 use crate::rules::ruling::Ruling;
 use crate::rules::view::View;
-use crate::rules::volumes::{self, VolumeChange};
 use crate::rules::work::{Task, Work};
 use crate::state::procedures::Stage;
 use crate::state::record::Notes;
@@ -30,7 +30,8 @@ pub(crate) fn rule(manifest: &Object, existing: &Existing, view: &View<'_>) -> R
     let id = manifest.id();
     let mut ruling = match &existing.live {
         None => create(manifest, existing, view),
-        Some(live) if id.is(CLAIM) => update_claim(manifest, live, view),
+        Some(live) if id.is(CLAIM) => claims::update(manifest, live, view),
+        Some(live) if id.is(ACCOUNT) => update_account(manifest, live, view),
         Some(live) => update(manifest.json().clone(), live, None, view),
     };
     if let Some(step) = ruling.value.as_ref().and_then(|task| task.step.as_ref()) {
@@ -63,39 +64,22 @@ fn create(manifest: &Object, existing: &Existing, view: &View<'_>) -> Ruling {
     ruling
 }
 
-/// A PersistentVolumeClaim that has a manifest of its own.
-fn update_claim(manifest: &Object, live: &Object, view: &View<'_>) -> Ruling {
-    let id = live.id();
-    let mut body = manifest.json().clone();
-    let old = Volume::parse(live.body());
-    let mut new = Volume::parse(&body);
-    // The server fills in the class, and keeps it.
-    new.class = new.class.or_else(|| old.class.clone());
-    let change = VolumeChange { target: id, field: "spec", old: &old, new: &new, claims: &[live] };
-    let notes = view.notes(id);
-    let mut ruling = Ruling::new(None).with_findings(change.refusals(&notes.grown_from, view));
-    ruling.notes = Some(Notes { grown_from: change.noted_in(notes.grown_from), ..notes });
-
-    let mut growth = None;
-    if let (Some(from), Some(to)) = (&old.size, &new.size) {
-        if to > from {
-            ruling.findings.extend(volumes::unexpandable(id, "spec", live, view));
-            growth = Some(format!("{from} -> {to}"));
-        } else if to < from {
-            ruling.findings.push(Warn::ClaimsStayLarge { template: &id.name, size: to }.about(id));
-            body.put(&SIZE, live.body().at(&SIZE).clone());
-        }
-    }
-    if !has_refusal(&ruling.findings) {
-        ruling.value = ruling.include(update(body, live, growth, view));
-    }
+fn update_account(manifest: &Object, live: &Object, view: &View<'_>) -> Ruling {
+    let mut ruling = Ruling::new(None);
+    let body = ruling.include(pull_secrets::body(manifest, live, view));
+    ruling.value = ruling.include(update(body, live, None, view));
     ruling
 }
 
 /// `growth` is for a claim that grows, in words.
-fn update(body: Value, live: &Object, growth: Option<String>, view: &View<'_>) -> Ruling {
+pub(super) fn update(mut body: Value, live: &Object, growth: Option<String>, view: &View<'_>) -> Ruling {
     let id = live.id();
-    let Some(change) = Change::between(&body, live, view) else { return Ruling::new(None) };
+    let mut change = Change::between(&body, live, view);
+    if let Some(as_created) = change.as_ref().and_then(|change| as_created::body(&body, live, change, view)) {
+        body = as_created;
+        change = Change::between(&body, live, view);
+    }
+    let Some(change) = change else { return Ruling::new(None) };
     let mut ruling = Ruling::new(None).with_findings(change.refusals.clone());
     ruling.effects.has_changes = !change.is_adoption();
     if id.is_any(&[CONFIG_MAP, SECRET]) && (change.alters(&["data"]) || change.alters(&["binaryData"])) {
@@ -144,7 +128,8 @@ fn replaces_pods(id: &ObjectRef, change: &Change) -> bool {
     } else if id.is(POD) {
         change.alters(&["spec"])
     } else {
-        !is_built_in(&id.api_version) && change.alters(&["spec", "template", "spec", "containers"])
+        !is_built_in(&id.api_version)
+            && ["containers", "initContainers"].iter().any(|list| change.alters(&["spec", "template", "spec", list]))
     }
 }
 

@@ -3,7 +3,10 @@
 use super::activity::Activity;
 use super::storage::Fate;
 use super::write::{self, Edit};
-use super::{Set, activity, calls, growth, outages, procedures, recreate, removal, retirement, rollout, scaling};
+use super::{
+    Set, activity, calls, claim_settings, growth, outages, procedures, recreate, removal, retirement, revisions,
+    rollout, scaling, unbound,
+};
 use crate::k8s::ordinal::Ordinal;
 use crate::plan::step::Step;
 use crate::plan::waits::Wait;
@@ -17,7 +20,13 @@ use crate::rules::work::{Begins, Now, Task};
 pub(crate) enum Act {
     /// The claim at this index.
     Grow(usize),
+    /// Give the claim at this index its template's other settings.
+    UpdateClaim(usize),
+    /// Delete the claim at this index, which has never been bound.
+    ReplaceClaim(usize),
     Write(Edit),
+    /// Tell the controller that pods of another revision have its template.
+    Relabel,
     /// Stop the controller from rolling pods on its own.
     Hold,
     /// Give the set its manifest's strategy.
@@ -55,7 +64,10 @@ pub(crate) fn task(set: &Set, act: Act, outages: &[Outage]) -> Task {
 fn describe(set: &Set, act: Act) -> Option<Step> {
     match act {
         Act::Grow(claim) => growth::step(set, claim),
+        Act::UpdateClaim(claim) => claim_settings::step(set, claim),
+        Act::ReplaceClaim(claim) => Some(unbound::step(set, claim)),
         Act::Write(_) => write::step(set),
+        Act::Relabel => Some(revisions::relabel_step(set)),
         Act::Hold => Some(rollout::hold_step(set)),
         Act::Restore => Some(rollout::restore_step(set)),
         Act::ScaleUp => Some(scaling::scale_up_step(set)),
@@ -76,12 +88,15 @@ fn perform(set: &Set, act: Act, outages: &[Outage]) -> Now {
     let Existing { live, terminating, .. } = &set.spec.existing;
     match (act, live) {
         (Act::Grow(claim), _) => growth::grow(set, claim),
+        (Act::UpdateClaim(claim), _) => claim_settings::perform(set, claim),
+        (Act::ReplaceClaim(claim), _) => unbound::replace(set, claim),
         (Act::Discard(claim), _) => prune::deletion(&set.storage.claims[claim].object),
         (Act::Write(Edit::Create), _) if terminating.is_none() => {
             retirement::uncollected_claims(set).unwrap_or_else(|| recreate::create(set))
         }
         (_, None) => terminating.as_deref().cloned().unwrap_or_else(|| Wait::ControllerBehind.on(&set.id)).into(),
         (Act::Write(edit), Some(live)) => write::perform(set, edit, live),
+        (Act::Relabel, Some(live)) => revisions::relabel(set, live),
         (Act::Hold, Some(live)) => set.spec.apply("hold the roll", live, set.spec.holding_strategy()).into(),
         (Act::Restore, Some(live)) => rollout::perform_restore(set, live),
         (Act::ScaleUp, Some(live)) => {
@@ -107,7 +122,10 @@ fn assume(set: &mut Set, act: Act) {
     }
     match act {
         Act::Grow(claim) => set.storage.assume_grown(claim),
+        Act::UpdateClaim(claim) => drop(set.storage.updates.remove(&claim)),
+        Act::ReplaceClaim(claim) => set.storage.unbound.retain(|other| *other != claim),
         Act::Write(_) => write::assume(set),
+        Act::Relabel => set.members.mislabelled.clear(),
         Act::Hold => set.spec.current.strategy = set.spec.holding_strategy(),
         Act::Restore => set.spec.current.strategy = set.spec.wanted.strategy,
         Act::ScaleUp => scaling::assume_scaled_up(set),

@@ -59,6 +59,10 @@ fn resume(set: &Set) -> Option<Act> {
 }
 
 fn prepare(set: &Set) -> Vec<Act> {
+    let patches: Vec<_> = set.storage.to_patch().map(Act::UpdateClaim).collect();
+    if !patches.is_empty() {
+        return patches;
+    }
     let growths: Vec<_> = set.storage.growing_before_the_roll().map(Act::Grow).collect();
     if !growths.is_empty() {
         return growths;
@@ -66,11 +70,15 @@ fn prepare(set: &Set) -> Vec<Act> {
     let next = retirement::discard(set)
         .or_else(|| write::next(set))
         .or_else(|| rollout::hold(set))
+        .or_else(|| set.storage.unbound.first().copied().map(Act::ReplaceClaim))
         .or_else(|| scaling::scale_up_at_once(set));
     next.into_iter().collect()
 }
 
 fn repair(set: &Set) -> Option<Act> {
+    if !set.members.mislabelled.is_empty() {
+        return Some(Act::Relabel);
+    }
     match scaling::drop_sick_member(set) {
         // A drain needs the rest of the cluster.
         Some(call @ Act::Call(..)) => rollout::repair(set).or(Some(call)),
@@ -137,7 +145,8 @@ fn roll(set: &Set) -> Option<Act> {
 
 fn awaited(set: &Set) -> Vec<Act> {
     let members = await_controller(set).or((!set.members.is_settled).then_some(Act::AwaitMembers));
-    set.storage.growing.iter().copied().map(Act::Grow).chain(members).collect()
+    let updates = set.storage.updates.keys().copied().map(Act::UpdateClaim);
+    set.storage.growing.iter().copied().map(Act::Grow).chain(updates).chain(members).collect()
 }
 
 /// Whether members leave only after the roll. A partition can't be stepped past members that are to leave.
@@ -156,6 +165,7 @@ pub(crate) fn needs_repair(set: &Set) -> bool {
     // The set as it stands may be what keeps the controller from making a pod.
     let lacks_a_pod = set.members.len() - set.members.leaving.len() < set.current().len() as usize;
     !set.members.repairs.is_empty()
+        || !set.storage.unbound.is_empty()
         || (set.exists() && (is_incomplete || (lacks_a_pod && set.spec.write.is_some())))
         || scaling::surplus(set).any(|member| !set.members.is_ready(member))
 }

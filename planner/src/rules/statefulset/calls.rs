@@ -25,7 +25,7 @@ pub(super) fn step(set: &Set, hook: Hook, member: Ordinal) -> Option<Step> {
         Hook::Forget => "clear away what is left of it",
     };
     let step = Step::new(Action::Hook, target(set, hook, member), format!("{hook}: {reason}"));
-    profile.has(hook).then_some(Step { hook: Some(hook), ..step })
+    (profile.has(hook) || hook == Hook::Forget).then_some(Step { hook: Some(hook), ..step })
 }
 
 fn target(set: &Set, hook: Hook, member: Ordinal) -> ObjectRef {

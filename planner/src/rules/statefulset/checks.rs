@@ -4,20 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Set, groups, scaling};
+use super::{Set, activity, groups, scaling};
 use crate::input::desired::Aim;
 use crate::k8s::apply::ownership::Ownership;
 use crate::k8s::json::Json;
 use crate::k8s::object::Object;
-use crate::k8s::pod::Health;
-use crate::k8s::request::Request;
+use crate::k8s::pod::{Health, containers};
 use crate::k8s::statefulset::{MOST_MEMBERS, REVISION_LABEL};
 use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
 use crate::plan::warnings::Warn;
 use crate::policy::profile;
 use crate::rules::disruption::limits::{self, Shrink};
-use crate::rules::view::{Verdict, View};
+use crate::rules::view::View;
 use crate::rules::volumes::VolumeChange;
 use crate::state::record::Notes;
 
@@ -123,30 +122,24 @@ pub(super) fn of_departures(set: &Set, view: &View<'_>) -> Vec<Finding> {
 
 /// Warns of a set that could not start from nothing.
 pub(super) fn of_readiness(set: &Set) -> Option<Finding> {
-    let containers = set.spec.manifest()?.spec()["template"]["spec"]["containers"].items();
+    let mut containers = containers(&set.spec.manifest()?.spec()["template"]["spec"]);
     let starts_one_by_one = set.spec.wanted.ordered && set.wanted().len() > 1;
-    let is_stuck = set.spec.write.is_some() && starts_one_by_one && containers.iter().any(profile::probes_the_cluster);
+    let is_stuck = set.spec.write.is_some() && starts_one_by_one && containers.any(profile::probes_the_cluster);
     is_stuck.then(|| Warn::QuorumReadiness.about(&set.id))
 }
 
-/// What a reviewer should know about the restarts to come, and whether the server would allow them.
-pub(super) fn of_restarts(set: &Set, view: &View<'_>) -> Vec<Finding> {
-    let mut findings = Vec::new();
+/// Warns of restarts that leave no majority.
+pub(super) fn of_restarts(set: &Set) -> Option<Finding> {
+    set.spec.existing.base()?;
     let mut restarted = set.members.outdated.range(set.wanted()).filter_map(|member| set.members.get(*member));
-    let (Some(base), Some(member)) = (set.spec.existing.base(), restarted.find(|it| it.health != Health::Down)) else {
-        return findings;
-    };
+    restarted.find(|member| member.health != Health::Down)?;
     let voters = set.application.quorums.iter().map(|tally| tally.wanted).min();
     let members = if groups::is_lone(set) { 1 } else { voters.unwrap_or(set.wanted().len()) };
-    if members <= 2 {
-        findings.push(Warn::Outage { members }.about(&set.id));
-    }
-    match view.dry_run_once(format!("evict {}", base.uid()), Request::evict(&member.pod, false)) {
-        Verdict::Rejected(error) if error.code == 429 => {
-            findings.push(Warn::BudgetSpent { error, is_ready: member.health.is_ready() }.about(&set.id));
-        }
-        Verdict::Rejected(error) => findings.push(view.rejection(member.pod.id(), error)),
-        Verdict::Accepted(_) | Verdict::Failed(_) | Verdict::Unknown => {}
-    }
-    findings
+    (members <= 2).then(|| Warn::Outage { members }.about(&set.id))
+}
+
+/// Warns of ill health that holds nothing up, as a plan would otherwise say no more than that nothing changes.
+pub(super) fn of_health(set: &Set, view: &View<'_>) -> Option<Finding> {
+    let trouble = set.application.answer.as_ref()?.facts.as_ref().ok()?.trouble.as_ref()?;
+    (!activity::will_disrupt(set)).then(|| Warn::Unhealthy(view.scrub(trouble)).about(&set.id))
 }

@@ -2,27 +2,34 @@
 //!
 //! The record notes each source's content. A checksum in the pod template would roll the set when it is first put there.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::json;
 
 use super::Set;
-use crate::k8s::json::digest;
+use crate::k8s::json::{Json, digest};
 use crate::k8s::object::Object;
+use crate::k8s::pod::container_statuses;
 use crate::k8s::request::Query;
 use crate::k8s::secrets::{REDACTED, each_secret, redact};
 use crate::rules::objects::configuration::sources;
 use crate::rules::view::View;
-use crate::state::record::{Notes, Source};
+use crate::state::record::{Notes, Source, StartedOn};
 
-/// The notes, with the pods that have outlived their configuration. And whether a change that is still to be written
-/// will outdate them all.
-pub(super) fn follow(set: &Set, mut notes: Notes, view: &View<'_>) -> (Notes, bool) {
-    let Some(manifest) = set.spec.manifest() else { return (notes, false) };
+/// The notes, with the pods that have outlived their configuration. And the UIDs of the pods that will have, once all
+/// changes have been written.
+pub(super) fn follow(set: &Set, mut notes: Notes, view: &View<'_>) -> (Notes, BTreeSet<String>) {
+    let Some(manifest) = set.spec.manifest() else {
+        let misconfigured = notes.misconfigured.clone();
+        return (notes, misconfigured);
+    };
     let recorded = std::mem::take(&mut notes.sources);
     if !set.policy.restart_on_config_change {
-        notes.misconfigured.clear();
-        return (notes, false);
+        return (Notes { misconfigured: BTreeSet::new(), started_on: Vec::new(), ..notes }, BTreeSet::new());
     }
-    let mut will_change = false;
+    let uids = || set.members.all().map(|member| member.pod.uid().to_owned());
+    // The digests that sources will have, where those are still to be written.
+    let mut coming = BTreeMap::new();
     for id in sources(manifest) {
         let (known, planned) = (recorded.get(&id.key()), view.desired.objects.get(&id));
         if planned.is_none() {
@@ -32,17 +39,54 @@ pub(super) fn follow(set: &Set, mut notes: Notes, view: &View<'_>) -> (Notes, bo
         let live = view.observed.get(&id).filter(|live| !live.is_terminating());
         let now = live.and_then(|live| source(live, known));
         if now.as_ref().is_some_and(differs) {
-            notes.misconfigured.extend(set.members.all().map(|member| member.pod.uid().to_owned()));
+            notes.misconfigured.extend(uids());
         }
-        if let (None, Some(_), Some(planned)) = (live, known, planned) {
-            will_change |= source(planned, None).as_ref().is_some_and(differs);
+        let is_changing = view.earlier.changing_configuration.contains(&id);
+        if is_changing || (live.is_none() && known.is_some()) {
+            let next = planned.and_then(|planned| source(planned, None));
+            if is_changing || next.as_ref().is_some_and(differs) {
+                coming.insert(id.key(), next.map(|next| next.digest).unwrap_or_default());
+            }
         }
-        will_change |= view.earlier.changing_configuration.contains(&id);
         if let Some(source) = now.or(known.cloned()) {
             notes.sources.insert(id.key(), source);
         }
     }
-    (notes, will_change)
+    let will_change = !coming.is_empty();
+    let spared = spare_pods(set, &mut notes, coming);
+    let outdated = uids().filter(|uid| (will_change || notes.misconfigured.contains(uid)) && !spared.contains(uid));
+    let outdated = outdated.collect();
+    (notes, outdated)
+}
+
+/// Keeps [`Notes::started_on`], and returns the pods that started on just what the sources are to hold.
+///
+/// It is known only before a change of our own. A pod may have started at any time after someone else's.
+fn spare_pods(set: &Set, notes: &mut Notes, coming: BTreeMap<String, String>) -> BTreeSet<String> {
+    if coming.is_empty() && notes.started_on.is_empty() {
+        return BTreeSet::new();
+    }
+    let restarts =
+        |pod: &Object| container_statuses(pod).map(|it| it["restartCount"].int()).fold(0, i64::saturating_add);
+    let running = set.members.all().filter(|member| member.is_running());
+    let mut pods: BTreeMap<_, _> = running.map(|member| (member.pod.uid().to_owned(), restarts(&member.pod))).collect();
+    for group in &mut notes.started_on {
+        group.pods.retain(|uid, restarts| pods.remove(uid) == Some(*restarts));
+    }
+    let mut sources: BTreeMap<_, _> = notes.sources.iter().map(|(key, it)| (key.clone(), it.digest.clone())).collect();
+    let will_change = !coming.is_empty();
+    if will_change {
+        pods.retain(|uid, _| !notes.misconfigured.contains(uid));
+        notes.started_on.push(StartedOn { sources: sources.clone(), pods });
+        sources.extend(coming);
+    }
+    let back = notes.started_on.iter().filter(|group| group.sources == sources);
+    let spared: BTreeSet<_> = back.flat_map(|group| group.pods.keys().cloned()).collect();
+    if !will_change {
+        notes.misconfigured.retain(|uid| !spared.contains(uid));
+    }
+    notes.started_on.retain(|group| !group.pods.is_empty() && (will_change || group.sources != sources));
+    spared
 }
 
 /// `None` if a snapshot has hidden its values.

@@ -13,13 +13,15 @@ use crate::k8s::ordinal::Ordinal;
 use crate::k8s::pod::Health;
 use crate::k8s::quantity::Quantity;
 use crate::k8s::request::Request;
-use crate::k8s::volume::{SIZE, Volume};
+use crate::k8s::volume::{self, SIZE, Volume};
 use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
 use crate::plan::step::{Action, Step};
+use crate::plan::waits::Blocker;
 use crate::plan::warnings::Warn;
+use crate::rules::resize::{self, Growth};
 use crate::rules::view::{Verdict, View};
-use crate::rules::volumes::{self, Growth};
+use crate::rules::volumes;
 use crate::rules::work::{Now, Work};
 use crate::state::record::Notes;
 
@@ -27,21 +29,28 @@ use crate::state::record::Notes;
 const ONLINE_GROWTH_SECONDS: i64 = 120;
 
 pub(super) struct Resize {
+    /// What it is to ask for.
     size: Quantity,
     growth: Growth,
+    /// `None` if it has yet to ask.
+    wait: Option<Blocker>,
     is_verified: bool,
     /// Its pod runs, so it is about to be bound. If not, the pod may need its repair before the claim can be.
     is_in_use: bool,
     /// Its pod has been restarted for it, or is due to be.
     has_restart: bool,
+    /// An earlier growth comes first, and each may take a restart.
+    is_queued: bool,
+    /// Its request is only being lowered, so nothing is awaited once it has asked.
+    is_large_enough: bool,
 }
 
 impl Resize {
     pub fn holds_up_the_roll(&self) -> bool {
         match self.growth {
-            Growth::Small | Growth::Expanding => true,
+            Growth::Small | Growth::Excessive | Growth::Expanding | Growth::OnNode => true,
             Growth::Unbound => self.is_in_use,
-            Growth::OnNode { .. } => false,
+            Growth::AwaitsNode { .. } => false,
         }
     }
 }
@@ -62,7 +71,8 @@ pub(super) struct Resizes {
 pub(super) fn find(set: &Set, notes: &Notes, view: &View<'_>) -> Resizes {
     let (mut resizes, templates) = (Resizes::default(), &set.spec.wanted.templates);
     for (index, claim) in set.storage.claims.iter().enumerate() {
-        if !set.wanted().contains(claim.ordinal) || claim.fate == Fate::Retired {
+        if !set.wanted().contains(claim.ordinal) || claim.fate == Fate::Retired || set.storage.unbound.contains(&index)
+        {
             continue;
         }
         let Some(position) = templates.iter().position(|template| template.name == claim.template) else { continue };
@@ -72,16 +82,31 @@ pub(super) fn find(set: &Set, notes: &Notes, view: &View<'_>) -> Resizes {
         if sizes.iter().all(|own| size.is_spelled(own)) {
             continue;
         }
-        if Volume::parse(claim.object.body()).size.is_some_and(|own| own > *size) {
+        let is_rollback = volumes::is_rollback(&claim.template, size, &notes.grown_from);
+        let lowered = resize::lowered_request(size, &claim.object, is_rollback);
+        if lowered.is_none() && volume::request(&claim.object).is_some_and(|own| own > *size) {
             resizes.findings.push(Warn::ClaimsStayLarge { template: &claim.template, size }.about(&set.id));
         }
-        let Some(growth) = Growth::toward(size, &claim.object) else { continue };
+        let growth = if lowered.is_some() { Some(Growth::Excessive) } else { Growth::toward(size, &claim.object) };
+        let Some(growth) = growth else { continue };
+        let is_large_enough = volume::capacity(&claim.object).is_some_and(|capacity| capacity >= *size);
+        let size = lowered.as_ref().unwrap_or(size);
         let field = format!("spec.volumeClaimTemplates[{position}].spec");
         let (is_verified, refusal) = verify_growth(set, &field, &claim.object, size, growth, view);
         resizes.findings.extend(refusal);
-        let is_in_use = set.members.is_ready(claim.ordinal);
-        let mut resize = Resize { size: size.clone(), growth, is_verified, is_in_use, has_restart: false };
-        if let Growth::OnNode { since } = growth {
+        let is_on_node = volume::resize_status(&claim.object).starts_with("Node");
+        let has_asked = !matches!(growth, Growth::Small | Growth::Excessive);
+        let mut resize = Resize {
+            size: size.clone(),
+            growth,
+            wait: has_asked.then(|| growth.wait(size, &claim.object, view)),
+            is_verified,
+            is_in_use: set.members.is_ready(claim.ordinal),
+            has_restart: false,
+            is_queued: resize::earlier_growth(&claim.object).is_some() || (growth == Growth::Small && is_on_node),
+            is_large_enough,
+        };
+        if let Growth::AwaitsNode { since } = growth {
             let member = set.members.get(claim.ordinal);
             let key = format!("{} {}", claim.object.id().name, size.canonical());
             let present = member.map_or("", |member| member.pod.uid());
@@ -106,10 +131,11 @@ fn verify_growth(
     growth: Growth,
     view: &View<'_>,
 ) -> (bool, Option<Finding>) {
-    if matches!(growth, Growth::Expanding | Growth::OnNode { .. }) {
-        return (true, None);
-    }
-    let refusal = volumes::unexpandable(&set.id, field, claim, view);
+    let refusal = match growth {
+        Growth::Expanding | Growth::AwaitsNode { .. } | Growth::OnNode => return (true, None),
+        Growth::Unbound | Growth::Small => volumes::unexpandable(&set.id, field, claim, view),
+        Growth::Excessive => None,
+    };
     if refusal.is_some() || growth == Growth::Unbound {
         return (false, refusal);
     }
@@ -152,18 +178,22 @@ fn restart_for(member: Option<&Member>, user: &str, since: Option<i64>, now: i64
 /// `None` where only a restart is left, which has a step of its own.
 pub(super) fn step(set: &Set, index: usize) -> Option<Step> {
     let claim = &set.storage.claims[index];
-    let resize = claim.resize.as_ref().filter(|resize| !resize.has_restart)?;
-    let capacity = Quantity::from_json(&claim.object.status()["capacity"]["storage"]);
-    let from = capacity.or(Volume::parse(claim.object.body()).size)?;
-    let (is_under_way, state) = match resize.growth {
-        Growth::Small => (false, ""),
-        Growth::Unbound => (false, ", once it is bound"),
-        Growth::Expanding | Growth::OnNode { .. } => (true, ", under way"),
+    let resize = claim.resize.as_ref().filter(|resize| !resize.has_restart || resize.is_queued)?;
+    let request = volume::request(&claim.object)?;
+    let (from, to) = (volume::capacity(&claim.object).unwrap_or_else(|| request.clone()), &resize.size);
+    let (is_under_way, reason) = match resize.growth {
+        Growth::Small => (false, format!("{from} -> {to}")),
+        Growth::Excessive if resize.is_large_enough => {
+            (false, format!("asks for {to} in place of {request}, as it can't go back to {from}"))
+        }
+        Growth::Excessive => (false, format!("{from} -> {to}, in place of {request}")),
+        Growth::Unbound => (false, format!("{from} -> {to}, once it is bound")),
+        Growth::Expanding | Growth::AwaitsNode { .. } | Growth::OnNode => (true, format!("{from} -> {to}, under way")),
     };
-    let mut step =
-        Step::new(Action::ResizeClaim, claim.object.id().clone(), format!("{from} -> {}{state}", resize.size));
+    let mut step = Step::new(Action::ResizeClaim, claim.object.id().clone(), reason);
     // Nothing tells beforehand whether a driver can grow a mounted volume.
-    if set.current().contains(claim.ordinal) && !set.members.outdated.contains(&claim.ordinal) {
+    let has_restart = set.members.outdated.contains(&claim.ordinal) && !resize.is_queued;
+    if set.current().contains(claim.ordinal) && !has_restart && !resize.is_large_enough {
         step.may_restart.push(set.pod_name(claim.ordinal));
     }
     Some(Step { unverified: !resize.is_verified, is_under_way, ..step })
@@ -171,11 +201,10 @@ pub(super) fn step(set: &Set, index: usize) -> Option<Step> {
 
 pub(super) fn grow(set: &Set, index: usize) -> Now {
     let claim = &set.storage.claims[index];
-    let Some(Resize { size, growth, .. }) = claim.resize.as_deref() else { return Now::Wait(Vec::new()) };
-    if *growth == Growth::Small {
-        Work::new(format!("asked for {size}"), [growth_request(&claim.object, size)]).into()
-    } else {
-        growth.wait(size, &claim.object).into()
+    let Some(Resize { size, wait, .. }) = claim.resize.as_deref() else { return Now::Wait(Vec::new()) };
+    match wait {
+        Some(blocker) => blocker.clone().into(),
+        None => Work::new(format!("asked for {size}"), [growth_request(&claim.object, size)]).into(),
     }
 }
 

@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeBounds;
 
-use crate::k8s::json::Json;
 use crate::k8s::object::Object;
 use crate::k8s::ordinal::{Ordinal, Ordinals};
-use crate::k8s::pod::{Health, is_running, why_not_ready};
+use crate::k8s::pod::{Health, container_statuses, is_running, why_not_ready};
 use crate::k8s::statefulset::REVISION_LABEL;
 use crate::plan::waits::{Blocker, Wait};
 
@@ -41,7 +40,7 @@ pub(super) struct Member {
     pub outdated: Option<Cause>,
     /// Its revision is not the one that the set's status has as the latest.
     pub is_behind: bool,
-    /// Why it does not count as ready, though its pod is.
+    /// What its status does not show: why a ready pod does not count as ready, or why a deleted one stays.
     pub symptom: Option<Box<Wait>>,
     pub is_leader: bool,
     pub zone: Option<String>,
@@ -59,7 +58,7 @@ impl Member {
 
     /// Whether the kubelet says that the application's own container is not running, whatever its sidecars do.
     pub fn has_stopped(&self, container: Option<&str>) -> bool {
-        let mut statuses = self.pod.status()["containerStatuses"].items().iter();
+        let mut statuses = container_statuses(&self.pod);
         !self.health.is_ready()
             && statuses.any(|status| status["name"].as_str() == container && status["state"]["running"].is_null())
     }
@@ -78,7 +77,7 @@ impl Member {
         let reason = match self.health {
             Health::Available => symptom?,
             Health::WarmingUp => Wait::PodWarmingUp(min_ready_seconds),
-            Health::Terminating => Wait::PodTerminating,
+            Health::Terminating => symptom.unwrap_or(Wait::PodTerminating),
             Health::Unready | Health::Down => symptom.unwrap_or_else(|| Wait::PodNotReady(why_not_ready(&self.pod))),
         };
         Some(reason.on(self.pod.id()))
@@ -104,6 +103,8 @@ pub(super) struct Members {
     pub repairs: BTreeSet<Ordinal>,
     /// Outdated in a way that the controller would act on.
     pub old_revision: BTreeSet<Ordinal>,
+    /// They have the set's template, under another revision than its latest.
+    pub mislabelled: BTreeSet<Ordinal>,
     /// Made before a claim template was added. The controller fails at the lowest of these, and does nothing above it.
     pub lacking_claims: BTreeSet<Ordinal>,
     /// The outdated members that stay.

@@ -9,9 +9,11 @@
 pub(crate) mod act;
 pub(crate) mod activity;
 mod application;
+mod budgets;
 mod calls;
 mod candidate;
 mod checks;
+mod claim_settings;
 mod configuration;
 pub(crate) mod groups;
 mod growth;
@@ -23,12 +25,16 @@ mod outdated;
 mod procedures;
 mod recreate;
 mod removal;
+mod removed;
 mod retirement;
+mod revisions;
 mod rollout;
 mod scaling;
 pub(crate) mod spec;
 mod storage;
 pub(crate) mod survey;
+mod terminating;
+mod unbound;
 mod unfinished;
 mod write;
 

@@ -8,7 +8,7 @@ use super::act::Act;
 use super::application::Application;
 use super::life::Life;
 use super::write::Edit;
-use super::{Set, groups, recreate, retirement, scaling};
+use super::{Set, groups, recreate, removed, retirement, scaling};
 use crate::k8s::ordinal::Ordinal;
 use crate::policy::hook::Hook;
 use crate::state::procedures::{Begun, Procedure, Stage};
@@ -88,7 +88,7 @@ pub(super) const LEAVE: Stages<Ordinal> = Stages(&[
         .no_way_back_once(|set, member| !set.current().contains(member)),
     StageRule::new(|set, member| Life::of(set, member) == Life::Leaving, Act::RemovePod),
     StageRule::new(retirement::is_due, Act::RetireClaims),
-    StageRule::new(|set, _| set.application.profile.has(Hook::Forget), |member| Act::Call(Hook::Forget, member)),
+    StageRule::new(removed::needs_forgetting, |member| Act::Call(Hook::Forget, member)),
 ]);
 
 /// The set is replaced around its running pods. [`recreate`](super::recreate) says why it takes these stages.

@@ -42,7 +42,7 @@ impl Removal {
             Aim::Destroy(Losses::All) => (true, true),
             Aim::Destroy(Losses::ByPolicy) => (true, by_policy),
             Aim::Destroy(Losses::ByPolicyWithin(sets)) => (true, by_policy && sets.contains(&set.id.name)),
-            Aim::Converge { .. } | Aim::Restart { .. } => (false, false),
+            Aim::Converge { .. } | Aim::Restart { .. } | Aim::Disown(_) => (false, false),
         };
         let current = &set.spec.current;
         // An interrupted recreate may have switched the retention policy, which is put back first.

@@ -68,7 +68,8 @@ pub(super) fn check_reuse(set: &Set) -> (Vec<Finding>, BTreeSet<usize>) {
         }
         let is_expelled = Life::of(set, claim.ordinal) == Life::Expelled;
         let is_in_use = set.has_member(claim.ordinal) && !is_expelled;
-        let goes_anyway = is_expelled && set.spec.current.deletes_claims_with_member;
+        // It leaves once the spec has been written. Until then, a recreate may have switched the retention policy.
+        let goes_anyway = is_expelled && set.spec.wanted.deletes_claims_with_member;
         let is_retired = match claim.fate {
             Fate::Kept => set.policy.retires_claims() && !is_in_use,
             Fate::Retired => true,

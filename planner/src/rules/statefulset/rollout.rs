@@ -12,6 +12,7 @@ use crate::k8s::request::Request;
 use crate::k8s::statefulset::Strategy;
 use crate::plan::step::{Action, Step};
 use crate::plan::waits::Wait;
+use crate::policy::Waiver;
 use crate::rules::disruption::candidate::Disruption;
 use crate::rules::disruption::outage::{Outage, blockers_of};
 use crate::rules::work::{Now, Work};
@@ -97,10 +98,11 @@ pub(super) fn bounce(set: &Set, live: &Object, ordinal: Ordinal, outages: &[Outa
     if let Some(blockers) = candidate::shut_gate(set, Disruption::Restart, ordinal, outages) {
         return Now::Wait(blockers);
     }
+    let obeys_budget = obeys_budget(set, ordinal, member);
     if let Some(strategy) = releasing(set, ordinal) {
         let mut work = set.spec.apply("released to the controller", live, strategy);
         // The controller deletes the pod without asking its PodDisruptionBudget, so we ask in its stead.
-        if member.health != Health::Down {
+        if obeys_budget {
             work.requests.insert(0, Request::evict(&member.pod, false).rehearsed());
         }
         return work.disruptive().into();
@@ -116,17 +118,20 @@ pub(super) fn bounce(set: &Set, live: &Object, ordinal: Ordinal, outages: &[Outa
     if would_come_back_old && may_lower && set.spec.is_partitioned() {
         return set.spec.apply("partition lowered for it", live, reaching(set, ordinal)).into();
     }
+    Work { doubts: outages::stranded_behind(set, ordinal), ..eviction(member, obeys_budget) }.into()
+}
+
+/// A pod that is down has to get past its PodDisruptionBudget, or that would block its repair. And one that has been
+/// drained and is to leave may, as no budget holds up a scale-down either.
+fn obeys_budget(set: &Set, ordinal: Ordinal, member: &Member) -> bool {
     let is_spent = set.application.is_drained(ordinal) && !set.wanted().contains(ordinal);
-    Work { doubts: outages::stranded_behind(set, ordinal), ..eviction(member, is_spent) }.into()
+    member.health != Health::Down && !is_spent && !set.app_policy.waives(Waiver::DisruptionBudget)
 }
 
 /// A pod that is taken for sick is taken only while it is exactly as observed, as it may have recovered since.
-/// One that `is_spent` has been drained and is to leave, and no budget would hold up its scale-down either.
-fn eviction(member: &Member, is_spent: bool) -> Work {
+fn eviction(member: &Member, obeys_budget: bool) -> Work {
     let work = Work::new("evicted", [Request::evict(&member.pod, member.health.is_sick())]).disruptive();
-    // Otherwise a broken pod's own budget would block its repair.
-    let fallback = (member.health == Health::Down || is_spent).then(|| Request::delete(&member.pod, "Background"));
-    Work { fallback, ..work }
+    Work { fallback: (!obeys_budget).then(|| Request::delete(&member.pod, "Background")), ..work }
 }
 
 pub(super) fn assume_bounced(set: &mut Set, member: Ordinal) {

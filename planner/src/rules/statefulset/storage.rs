@@ -1,8 +1,9 @@
 //! The claims that a set's templates have made.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Set;
+use super::claim_settings::Update;
 use super::growth::Resize;
 use super::life::Life;
 use super::spec::SetSpec;
@@ -37,6 +38,10 @@ pub(super) struct Storage {
     pub claims: Vec<Claim>,
     /// Indexes into `claims`.
     pub growing: BTreeSet<usize>,
+    /// Those that have never been bound, and are to be made anew.
+    pub unbound: BTreeSet<usize>,
+    /// Those that have yet to get their template's other settings.
+    pub updates: BTreeMap<usize, Update>,
     /// Every claim that names the set as an owner, whether or not a template still makes it.
     pub owned: Vec<Object>,
     /// In a plan, a member that has left behind claims which have yet to be made.
@@ -87,6 +92,11 @@ impl Storage {
     pub fn growing_before_the_roll(&self) -> impl Iterator<Item = usize> {
         let holds_up = |index: &usize| self.claims[*index].resize.as_deref().is_some_and(Resize::holds_up_the_roll);
         self.growing.iter().copied().filter(holds_up)
+    }
+
+    /// They come before the set is made anew, as only its old template tells what they are to lose.
+    pub fn to_patch(&self) -> impl Iterator<Item = usize> {
+        self.updates.iter().filter(|(_, update)| matches!(update, Update::Patch { .. })).map(|(index, _)| *index)
     }
 
     pub fn assume_grown(&mut self, claim: usize) {

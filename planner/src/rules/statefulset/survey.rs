@@ -10,11 +10,13 @@ use super::growth::{self, Resizes};
 use super::life::Life;
 use super::members::{Member, Members};
 use super::removal::Removal;
+use super::removed::{self, Removed};
+use super::revisions::{self, Revisions};
 use super::spec::{Goal, SetSpec};
 use super::storage::{self, Storage};
 use super::unfinished::{self, Review};
 use super::write::{self, Difference, WriteKind};
-use super::{Set, checks, next_pod, outages, outdated, retirement};
+use super::{Set, budgets, checks, claim_settings, next_pod, outages, outdated, retirement, terminating, unbound};
 use crate::k8s::apply::ownership::Ownership;
 use crate::k8s::object::{CLAIM, NODE, Object, ObjectRef, POD, content, selects};
 use crate::k8s::ordinal::{Ordinal, Ordinals};
@@ -32,6 +34,7 @@ use crate::rules::ruling::{Effects, Ruling};
 use crate::rules::view::View;
 use crate::state::needs;
 use crate::state::procedures::UnderWay;
+use crate::state::record::Notes;
 
 static NO_POLICY: LazyLock<Arc<SetPolicy>> = LazyLock::new(Arc::default);
 
@@ -67,7 +70,12 @@ pub(crate) fn begin(id: &ObjectRef, goal: Goal, existing: Existing, view: &View<
     let mut resizes = Resizes::default();
     if set.spec.manifest().is_some() {
         if is_reachable {
+            set.storage.unbound = unbound::find(&set, &notes.unbound);
+            notes.unbound = set.storage.unbound.iter().map(|it| set.storage.claims[*it].object.uid().into()).collect();
             resizes = growth::find(&set, &notes, view);
+            let (updates, more) = claim_settings::find(&set, view);
+            set.storage.updates = updates;
+            findings.extend(more);
         }
         notes.resizing = resizes.users;
     }
@@ -77,7 +85,9 @@ pub(crate) fn begin(id: &ObjectRef, goal: Goal, existing: Existing, view: &View<
         set.storage.growing.insert(index);
     }
 
-    let (outdated, notes) = outdated::find(&set, change, &resizes.restarts, notes, view);
+    let Revisions { old, mislabelled, respelled } = revisions::find(&set, change, &notes.respelled, view);
+    (set.members.mislabelled, notes.respelled) = (mislabelled, respelled);
+    let (outdated, notes) = outdated::find(&set, &old, &resizes.restarts, notes, view);
     for pod in outdated {
         set.members.mark_outdated(pod);
     }
@@ -126,6 +136,7 @@ fn read_set(
     let member = |pod: &Object| Member::new(pod, Health::of(pod, current.min_ready_seconds, time), latest);
     let mut members = Members::new(pods.iter().map(|(ordinal, pod)| (*ordinal, member(pod))).collect());
     members.leaving = pods.into_keys().filter(|ordinal| !current.ordinals.contains(*ordinal)).collect();
+    terminating::explain(&mut members, view);
     let set = Set {
         id: id.clone(),
         app_policy: view.desired.policy.clone(),
@@ -226,6 +237,8 @@ pub(crate) struct Conclusion {
     pub under_way: UnderWay,
     /// See [`Notes::undrained`].
     pub undrained: BTreeSet<Ordinal>,
+    /// See [`Notes::members`].
+    pub members: BTreeSet<Ordinal>,
 }
 
 pub(crate) fn conclude(set: &mut Set, view: &View<'_>) -> Conclusion {
@@ -235,7 +248,11 @@ pub(crate) fn conclude(set: &mut Set, view: &View<'_>) -> Conclusion {
     set.application.tracks_departures =
         others_stay && (profile.has(Hook::Drain) || profile.has(Hook::Forget) || set.policy.retires_claims());
     set.application.under_way = view.under_way(&set.id);
+    let Notes { undrained, members, .. } = view.notes(&set.id);
+    let Removed { members, begun, warnings } = removed::find(set, &members);
+    begun.into_iter().for_each(|begun| set.application.under_way.add(begun));
     let Review { due, kept, warnings: mut findings } = unfinished::review(set, view);
+    findings.extend(warnings);
     set.application.under_way = due;
 
     // A restart does nothing for a member that has been put out of its cluster.
@@ -251,14 +268,16 @@ pub(crate) fn conclude(set: &mut Set, view: &View<'_>) -> Conclusion {
 
     let (refusals, spent_claims) = retirement::check_reuse(set);
     set.storage.growing.retain(|claim| !spent_claims.contains(claim));
-    let undrained = view.notes(&set.id).undrained;
+    set.storage.updates.retain(|claim, _| !spent_claims.contains(claim));
     findings.extend(refusals);
     findings.extend(retirement::check_returns(set, &undrained));
     findings.extend(checks::of_departures(set, view));
     findings.extend(checks::of_readiness(set));
-    findings.extend(checks::of_restarts(set, view));
+    findings.extend(checks::of_restarts(set));
+    findings.extend(checks::of_health(set, view));
+    findings.extend(budgets::check(set, view));
     set.members.is_settled = outages::unsettled(set).is_empty();
-    Conclusion { findings, under_way: kept, undrained: retirement::undrained(set, undrained) }
+    Conclusion { findings, under_way: kept, undrained: retirement::undrained(set, undrained), members }
 }
 
 fn find_zones(members: &mut Members, view: &View<'_>) {

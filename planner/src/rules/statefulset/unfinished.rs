@@ -7,7 +7,7 @@ use super::act::Act;
 use super::application::Application;
 use super::life::Life;
 use super::procedures::{LEAVE, RESTART};
-use super::{Set, life, retirement};
+use super::{Set, life, removed, retirement};
 use crate::k8s::object::ObjectRef;
 use crate::k8s::ordinal::Ordinal;
 use crate::plan::notice::Finding;
@@ -62,9 +62,9 @@ pub(super) fn review(set: &Set, view: &View<'_>) -> Review {
         let standing = match (begun.stage, begun.member) {
             (Stage::Join, _) => of_hook(set, Hook::Rebalance, &set.id, view),
             (Stage::Handover, Some(member)) => of_handover(set, member, view),
-            (Stage::Drain | Stage::ScaleDown, Some(member)) => of_departure(set, member, view),
+            (Stage::Drain | Stage::ScaleDown | Stage::Removed, Some(member)) => of_departure(set, member, view),
             // Only a record that has been edited has these.
-            (Stage::Handover | Stage::Drain | Stage::ScaleDown, None)
+            (Stage::Handover | Stage::Drain | Stage::ScaleDown | Stage::Removed, None)
             | (Stage::RetainClaims | Stage::DetachClaims | Stage::Delete, _) => Standing::Deferred(None),
         };
         match standing {
@@ -126,6 +126,11 @@ fn of_departure(set: &Set, member: Ordinal, view: &View<'_>) -> Standing {
         Life::Left if retirement::is_due(set, member) => Standing::Due,
         Life::Left if set.policy.profile().has(Hook::Forget) || is_shut_down(set) => {
             of_hook(set, Hook::Forget, &set.pod_id(member), view)
+        }
+        Life::Left
+            if removed::needs_forgetting(set, member) && !view.has_finished(Hook::Forget, &set.pod_id(member)) =>
+        {
+            Standing::Due
         }
         Life::Left | Life::Absent | Life::Joining | Life::Serving | Life::Surplus => Standing::Ended(None),
     }

@@ -17,6 +17,7 @@ use crate::plan::notice::Finding;
 use crate::plan::step::{Action, Step};
 use crate::plan::waits::Wait;
 use crate::planted::Bug;
+use crate::rules::as_created;
 use crate::rules::change::Change;
 use crate::rules::existing::Existing;
 use crate::rules::view::View;
@@ -85,6 +86,14 @@ pub(super) fn compare(set: &Set, matches_manifest: bool, view: &View<'_>) -> Dif
         Some(previous) => Some(Change::replacement(&steady, previous, view)),
         None => Change::between(&steady, base, view),
     };
+    // Any write would put the manifest's template in place, so this holds only while none is due.
+    if let (Some(change), Some(live)) = (&change, &spec.existing.live)
+        && steady == *manifest.json()
+        && as_created::body(&steady, live, change, view)
+            .is_some_and(|body| Change::between(&body, live, view).is_none())
+    {
+        return Difference::default();
+    }
     let is_recreated = spec.existing.live.is_none() || change.as_ref().is_some_and(|it| !it.immutable.is_empty());
     let (is_verified, refusal) = match &change {
         Some(change) if is_recreated || steady == *manifest.json() => (change.is_verified, None),

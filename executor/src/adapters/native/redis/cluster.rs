@@ -35,6 +35,7 @@ impl Adapter for RedisCluster {
                 }
                 // The rebalance that follows gives the member its share back.
                 Hook::Undrain => survey.finish_moves().await,
+                Hook::Forget => survey.forget_the_removed().await,
                 _ => unsupported(call),
             }
         }
@@ -231,6 +232,19 @@ impl Survey<'_> {
         ensure(!(member.is_master() && (has_keys || member.has_keys())), || "it still has keys".into())?;
         member.empty().await?;
         self.forget(id).await
+    }
+
+    /// For members that were scaled away with no drain.
+    async fn forget_the_removed(&mut self) -> Result<(), String> {
+        self.forget_the_dead().await?;
+        self.refresh().await?;
+        match self.members.iter().flat_map(|member| &member.view).find(|node| self.by_id(&node.id).is_none()) {
+            Some(node) if node.slots.is_empty() => {
+                Err(format!("not every member has found the node at {} gone", node.ip))
+            }
+            Some(node) => Err(format!("no replica has taken over the slots of the node at {}", node.ip)),
+            None => Ok(()),
+        }
     }
 
     /// While a member is silent, a dead node may be just that member.
