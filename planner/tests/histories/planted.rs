@@ -1,6 +1,7 @@
 //! The histories have to notice each fault that is planted in the planner.
 
 use std::sync::Mutex;
+use std::time::Instant;
 
 use stsplan_planner::policy::Waiver;
 use stsplan_planner::seam::model::Bug;
@@ -100,10 +101,8 @@ const CASES: [Case; 24] = [
         has_adapter(tree, &["joining", "draining"]) && is_shrunk_and_reverted(tree)
     }),
     Case(Bug::DropsLastCopy, "writes were lost", |tree| {
-        let has_one_each = tree.app.sets.iter().map(|set| set.replicas.unwrap()).sum::<u32>() == 1;
         let is_down = |change: &Change| matches!(change.prelude, Some(Fault::PodFails(_)));
-        has_adapter(tree, &["redis-sentinel", "leading"])
-            && has_one_each
+        has_any_adapter(tree)
             && has_change(tree, |it| {
                 is_down(it) && edits(it, |it| matches!(it, Edit::Start(..) | Edit::AddOrDropSet(_)))
             })
@@ -146,22 +145,36 @@ const CASES: [Case; 24] = [
 
 const MOST_TREES: usize = 300;
 
+/// Gives a fault the application that it needs, where that is too seldom generated to wait for.
+fn suited_to(bug: Bug, mut tree: Tree) -> Tree {
+    if let (Bug::DropsLastCopy, Some(policy)) = (bug, &mut tree.app.policy) {
+        (policy.adapter, policy.quorum, policy.is_locked) = (Some("leading"), None, false);
+        tree.app.sets.truncate(1);
+        (tree.app.sets[0].replicas, tree.app.sets[0].partition) = (Some(1), Some(0));
+    }
+    tree
+}
+
 /// How many trees it took. The tree that fails has to pass without the fault.
 fn catch(Case(bug, words, is_worth_playing): &Case) -> Option<usize> {
     let fails = |tree: &Tree| {
         let failure = bug.planted_in(|| play(tree, &mut Counts::new())).err();
         failure.is_some_and(|failure| failure.lines().next().unwrap().contains(words))
     };
-    let mut trees = trees(setting("SEED", 1)).filter(is_worth_playing).take(MOST_TREES);
+    let trees = trees(setting("SEED", 1)).map(|tree| suited_to(*bug, tree));
+    let mut trees = trees.filter(is_worth_playing).take(MOST_TREES);
     trees.position(|tree| fails(&tree) && play(&tree, &mut Counts::new()).is_ok()).map(|index| index + 1)
 }
 
 #[test]
 fn every_planted_fault_is_caught() {
     let missed = Mutex::new(Vec::new());
-    on_each_core(rules().into_iter().map(ignoring).chain(CASES), |case| match catch(&case) {
-        Some(trees) => println!("{:?} is caught in tree {trees}", case.0),
-        None => missed.lock().unwrap().push(case.0),
+    on_each_core(rules().into_iter().map(ignoring).chain(CASES), |case| {
+        let start = Instant::now();
+        match catch(&case) {
+            Some(trees) => println!("{:?} is caught in tree {trees}, after {:.0?}", case.0, start.elapsed()),
+            None => missed.lock().unwrap().push(case.0),
+        }
     });
     assert_eq!(missed.into_inner().unwrap(), [], "the histories do not notice these");
 }
