@@ -267,6 +267,7 @@ fn applied(manager: &str, body: &Value, live: &Object) -> Value {
     // The planner's prediction takes this field to be ours by then. A server goes by who does own it.
     let rolling = ["spec", "updateStrategy", "rollingUpdate"];
     if new["spec"]["updateStrategy"]["type"] == "OnDelete"
+        && body.at(&rolling).is_null()
         && (ours.at(&rolling).is_none() || theirs.at(&rolling).is_some())
     {
         new.put(&rolling, live.json().at(&rolling).clone());

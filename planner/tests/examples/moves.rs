@@ -267,3 +267,25 @@ fn a_move_does_not_wait_for_a_pod_that_a_new_claim_template_keeps_from_being_mad
         }
     }
 }
+
+#[test]
+fn a_lone_member_restarts_and_gets_peers_before_it_is_emptied() {
+    let one = run_by("redis-sentinel", 1).with("StatefulApp", WHEN_CHANGED, "Resync");
+    let three = one.with(SET, REPLICAS, 3).with(SET, IMAGE, "app:2").with(SET, CLASS, "offline");
+    let mut cluster = Cluster::with(&one.objects());
+    cluster.apply(&three.objects());
+    assert_eq!(each_claim(&cluster, "", "/spec/storageClassName"), ["offline"; 3]);
+}
+
+#[test]
+fn a_replace_that_turns_into_a_copy_shows_each_restart() {
+    let old = run_by("redis-cluster", 4);
+    let new = old.with("StatefulApp", WHEN_CHANGED, "Copy").with(SET, IMAGE, "app:2").with(SET, CLASS, "offline");
+    let mut start = Cluster::with(&old.objects());
+    let goal = replacing(&mut start, &["web-2"]);
+    for write in 0..8 {
+        let mut cluster = start.clone();
+        run(&mut cluster, &goal, &[(write, Fault::Abandon)]);
+        assert_eq!(run(&mut cluster, &desired(&new.objects()), &[]), Outcome::Converged, "{write}");
+    }
+}

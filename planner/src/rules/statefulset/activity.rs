@@ -5,7 +5,7 @@ use super::application::Application;
 use super::life::Life;
 use super::procedures::JOIN;
 use super::write::{self, WriteKind};
-use super::{Set, life, moves, removal, retirement, rollout, scaling, unfinished};
+use super::{Set, groups, life, moves, removal, retirement, rollout, scaling, unfinished};
 use crate::policy::hook::Hook;
 use crate::rules::disruption::limits::{Departures, FULLY_UPDATED};
 
@@ -144,11 +144,13 @@ fn needs_a_broken_pod(set: &Set, act: Act) -> bool {
 fn roll(set: &Set) -> Option<Act> {
     // A controller that is stuck on a new claim template deletes no pod that has left, which would hold up the roll.
     let is_stuck_pod = |act: &Act| matches!(act, Act::RemovePod(_)) && set.members.awaits_claim_template();
+    // A lone member needs peers before it can be emptied, and gets those only after its restart.
+    let awaits_peers = groups::is_lone(set) && !groups::stays_alone(set) && set.moves.empties(set.current().start);
     // Such a set can be scaled only once its pods have their claims, so that is tried again between restarts.
     mend(set)
         .or_else(|| scaling::scale_down(set).filter(|act| !shrinks_last(set) || is_stuck_pod(act)))
         // A member that moves comes back on the new template, and is spared a restart.
-        .or_else(|| if set.has_fixed_order() { None } else { moves::next(set) })
+        .or_else(|| if set.has_fixed_order() || awaits_peers { None } else { moves::next(set) })
         .or_else(|| rollout::restart(set))
         .or_else(|| moves::next(set))
         .or_else(|| rollout::restore(set))

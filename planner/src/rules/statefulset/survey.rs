@@ -288,6 +288,7 @@ pub(crate) fn conclude(set: &mut Set, view: &View<'_>) -> Conclusion {
     // Nor for one that has left it in order to be replaced.
     if let Some(member) = moving.as_ref().filter(|it| it.has_drain && it.switching_under.is_none()).map(|it| it.member)
         && set.application.is_drained(member)
+        && moves::stages::needs_stop(set, member)
     {
         set.members.repairs.remove(&member);
     }

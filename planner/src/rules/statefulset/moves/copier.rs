@@ -6,7 +6,7 @@
 
 use serde_json::{Value, json};
 
-use super::super::Set;
+use super::super::{Set, outages};
 use super::scene::Claims;
 use super::{checks, names};
 use crate::k8s::json::Json;
@@ -47,7 +47,7 @@ impl Copier {
                 Some(member) if record.method != Method::Empty && record.switching_under.is_none() => {
                     Self::admitted(set, record, member, view)
                 }
-                Some(_) | None => Self::Blocked(Wait::PodMissing { is_queued: false }.on(&set.pod_id(record.member))),
+                Some(_) | None => Self::Blocked(outages::missing(set, record.member)),
             };
         };
         let Some(purpose) = pod.annotation(COPIER_ANNOTATION) else { return Self::Blocked(Wait::NameTaken.on(&id)) };

@@ -7,6 +7,7 @@ use super::super::Set;
 use super::super::life::Life;
 use super::scene::Scene;
 use super::{Job, checks, due, names};
+use crate::k8s::ordinal::Ordinal;
 use crate::k8s::volume::{self, Volume};
 use crate::plan::notice::Finding;
 use crate::rules::view::View;
@@ -108,6 +109,14 @@ pub(super) fn drop_first(set: &mut Set) {
     let Some(job) = set.moves.queue.pop_front() else { return };
     if !set.moves.queue.iter().any(|other| other.empties() && other.record.member == job.record.member) {
         set.moves.emptied.remove(&job.record.member);
+    }
+}
+
+/// A member with no claim has its data in its pod. So the request to replace it ends with that pod, however it goes.
+pub(super) fn fulfil_by_restart(set: &mut Set, member: Ordinal) {
+    let has_no_claim = |job: &Job| job.record.claims.iter().all(|moved| moved.uid.is_none());
+    for job in set.moves.queue.iter_mut().filter(|job| job.record.member == member) {
+        job.is_wanted &= !(job.is_requested && has_no_claim(job));
     }
 }
 

@@ -233,6 +233,9 @@ fn delete(object: &Object) -> Request {
 /// Takes an act of the first move to have succeeded. Any other act is passed over.
 pub(in super::super) fn assume(set: &mut Set, act: Act) {
     let begun = begun_by(set, act);
+    if let Act::Bounce(restarted) = act {
+        queue::fulfil_by_restart(set, restarted);
+    }
     let Some(job) = set.moves.queue.front_mut() else { return };
     let (member, is_undrained) = (job.record.member, job.record.has_drain && (job.is_switching() || !job.is_wanted));
     job.record = begun.unwrap_or_else(|| job.record.clone());
