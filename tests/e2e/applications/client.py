@@ -100,7 +100,9 @@ class Zookeeper:
 
 
 class Rabbitmq:
-    """A read takes all that the queue has, and gives it back."""
+    """Every other key is in a stream. A read takes all that the queues have, and gives it back."""
+
+    KINDS = ("quorum", "stream")
 
     def __init__(self, host):
         import pika
@@ -110,16 +112,22 @@ class Rabbitmq:
             heartbeat=10,
         ))
         self.channel, self.found = self.connection.channel(), {}
-        self.channel.queue_declare("numbers", durable=True, arguments={"x-queue-type": "quorum"})
+        for kind in self.KINDS:
+            self.channel.queue_declare(kind, durable=True, arguments={"x-queue-type": kind})
         self.channel.confirm_delivery()
 
     def put(self, key, value):
-        self.channel.basic_publish("", "numbers", json.dumps([key, value]), mandatory=True)
+        self.channel.basic_publish("", self.KINDS[key % 2], json.dumps([key, value]), mandatory=True)
 
     def get(self, key):
         if key not in self.found:
             channel = self.connection.channel()
-            while (body := channel.basic_get("numbers")[2]) is not None:
+            while (body := channel.basic_get("quorum")[2]) is not None:
+                self.found.update([json.loads(body)])
+            channel.basic_qos(prefetch_count=50000)
+            for _, _, body in channel.consume("stream", arguments={"x-stream-offset": "first"}, inactivity_timeout=3):
+                if body is None:
+                    break
                 self.found.update([json.loads(body)])
             channel.close()
         return self.found.get(key)

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::servers::{self, Remote, Server, Store};
-use super::{apply, certificates, start, while_writing};
+use super::{PASSWORD, apply, certificates, start, while_writing};
 use crate::harness::{Ran, Sandbox, eventually, setting};
 use crate::manifests::{Example, IMAGE, With, object};
 
@@ -194,6 +194,30 @@ fn mongodb() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn mongodb_with_an_arbiter() {
+    let (server, sandbox) = prepared("mongodb");
+    let ask = |script: &str| {
+        let login = "--tls --tlsAllowInvalidCertificates --tlsCertificateKeyFile /tmp/identity.pem -u root";
+        let address = "'mongodb://localhost/admin?replicaSet=rs0'";
+        sandbox.shell("db-0", &format!("HOME=/tmp mongosh --quiet {login} -p {PASSWORD} {address} --eval '{script}'"))
+    };
+    let members = || ask("rs.conf().members.map((m) => m.arbiterOnly ? \"arbiter\" : m.priority).sort().join()");
+    start(&sandbox, &servers::with_an_arbiter(&server.manifests(2, 1))).waits_for("setDefaultRWConcern");
+    ask("db.adminCommand({setDefaultRWConcern: 1, defaultWriteConcern: {w: \"majority\"}})");
+    apply(&sandbox, &servers::with_an_arbiter(&server.manifests(2, 1)));
+    assert_eq!(members().trim(), "1,1,arbiter");
+
+    let mut trial = Trial::new(&server, &sandbox);
+    trial.step("roll", || assert_handed_over(&apply(&sandbox, &servers::with_an_arbiter(&server.manifests(2, 2)))));
+    trial.step("replace", || drop(sandbox.run("stsplan replace db-1 --app db --yes --timeout 8m").exits(0)));
+    assert_eq!(members().trim(), "1,1,arbiter");
+    trial.step("trade the arbiter for a member", || drop(apply(&sandbox, &server.manifests(3, 2))));
+    assert_eq!(members().trim(), "1,1,1");
+    trial.assert_nothing_lost();
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn nats() {
     let (server, sandbox) = prepared("nats");
     conform(&server, &sandbox, |_, roll| assert_handed_over(&roll));
@@ -210,7 +234,13 @@ fn zookeeper() {
 #[ignore = "needs the lab"]
 fn rabbitmq() {
     let (server, sandbox) = prepared("rabbitmq");
-    conform(&server, &sandbox, |_, roll| assert_eq!(roll.stderr.matches("(handover): done").count(), 3));
+    conform(&server, &sandbox, |_, roll| {
+        assert_eq!(roll.stderr.matches("(handover): done").count(), 3);
+        for status in ["rabbitmq-queues quorum_status quorum", "rabbitmq-diagnostics stream_status stream"] {
+            let members = sandbox.shell("db-1", status);
+            assert_eq!([0, 1, 2, 3].map(|it| members.contains(&format!("@db-{it}"))), [true, true, true, false]);
+        }
+    });
 }
 
 #[test]

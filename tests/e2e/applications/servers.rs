@@ -218,3 +218,14 @@ pub fn declared(name: &'static str) -> Server {
         connect: |sandbox| Box::new(Remote::open(sandbox)),
     }
 }
+
+/// MongoDB's example, with a second set of one arbiter.
+pub fn with_an_arbiter(example: &Example) -> Example {
+    let first = |kind: &str| example.0.iter().find(|it| it["kind"] == kind).unwrap();
+    let arbiter = first(SET).with("/metadata/name", "db-arbiter").with(REPLICAS, 1);
+    let arbiter = ["/spec/selector/matchLabels/role", "/spec/template/metadata/labels/role"]
+        .iter()
+        .fold(arbiter, |set, label| set.with(label, "arbiter"));
+    let policy = first("StatefulApp")["spec"]["sets"][0].with("/name", "db-arbiter").with("/cluster", "db");
+    example.with("StatefulApp", "/spec/sets/1", policy.with("/custom/values/arbiter", "true")).and(arbiter)
+}

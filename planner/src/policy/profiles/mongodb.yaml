@@ -56,6 +56,7 @@ custom:
     entry: primary.body.members.filter(m, answersTo(member, m.name))
     state: 'size(entry) > 0 ? entry[0].state : "not in the replica set"'
     listedName: entry[0].name
+    isHalfJoined: primary.body.config.exists(m, answersTo(member, m.host) && has(m.tags.stsplanJoining))
     strangers: primary.body.members.filter(m, !members.exists(p, answersTo(p, m.name))).map(m, m.name)
     unwell: primary.body.members.filter(m, !(m.state in ["PRIMARY", "SECONDARY", "ARBITER"])).map(m, m.name)
     # A new member's name ends as the primary's does.
@@ -103,11 +104,16 @@ custom:
         exec:
           <<: *mongosh
           env: {<<: *environment, SCRIPT: "admin.runCommand({replSetStepDown: 20, secondaryCatchUpPeriodSecs: 10})"}
-  joined: {expect: size(entry) > 0 || size(strangers) > 0}
+  joined: {expect: (size(entry) > 0 && !isHalfJoined) || size(strangers) > 0}
+  # An arbiter could elect a member that lacks committed writes. So beside one, a new member gets its priority once it has synced.
   join:
     steps:
-      - expect: member.running && !has(hello.setName)
+      - when: size(entry) == 0
+        expect: member.running && !has(hello.setName)
         otherwise: it has to be running, and in no replica set
+      - when: size(entry) > 0
+        expect: state == "SECONDARY"
+        otherwise: it is {state}
       - to: Leader
         exec:
           <<: *mongosh
@@ -116,8 +122,10 @@ custom:
             HOST: "{host}{domain}:{port}"
             ARBITER: "{arbiter}"
             SCRIPT: >-
-              reconfigure((members) => [...members,
-              {_id: Math.max(...members.map((m) => m._id)) + 1, host: env.HOST, arbiterOnly: env.ARBITER == "true"}])
+              reconfigure((members) => members.some((m) => m.host == env.HOST)
+              ? members.map((m) => m.host == env.HOST && m.tags.stsplanJoining ? {...m, priority: 1, tags: {}} : m)
+              : [...members, {_id: Math.max(...members.map((m) => m._id)) + 1, host: env.HOST, ...env.ARBITER == "true"
+              ? {arbiterOnly: true} : members.some((m) => m.arbiterOnly) && {priority: 0, tags: {stsplanJoining: "true"}}}])
   # A member that goes by some other name could be this one.
   drained: {expect: size(entry) == 0 && size(strangers) == 0}
   drain:
