@@ -141,7 +141,10 @@ pub(super) fn drop_sick_member(set: &Set) -> Option<Act> {
 
 pub(super) fn scale_up_step(set: &Set) -> Step {
     let reason = format!("{} -> {} members", set.current().len(), widened(set).len());
-    let overwrites = Some(short_digest(&set.current()));
+    // One member more at the start leaves the end as it is, so it is the same step before and after one has left there.
+    let keeps_the_end = grows_by_one(set) && widened(set).end == set.current().end;
+    let overwrites =
+        Some(if keeps_the_end { short_digest(&set.current().start) } else { short_digest(&set.current()) });
     Step { unverified: !set.spec.is_verified, overwrites, ..Step::new(Action::ScaleUp, set.id.clone(), reason) }
 }
 

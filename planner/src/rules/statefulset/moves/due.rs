@@ -160,7 +160,10 @@ pub(super) fn moved_claims(
             successor.remove(&["spec", "dataSource"]);
             successor.remove(&["spec", "dataSourceRef"]);
         }
-        let grown = old.and_then(volume::size).filter(|size| !differs && Some(size) > wanted.size.as_ref());
+        // A growth that has yet to happen may be one that no volume can have.
+        let grown = old
+            .and_then(|old| volume::size(old).min(volume::capacity(old)))
+            .filter(|size| !differs && Some(size) > wanted.size.as_ref());
         grown.inspect(|size| successor.put(&SIZE, size.to_string()));
         let (uid, old_volume) = (old.and_then(Object::known_uid), old.and_then(volume::volume_name).map(String::from));
         moved.push(MovedClaim { successor, uid, old_volume, new_volume: None });
