@@ -1,10 +1,7 @@
-FROM rust:1.95-bookworm AS build
-WORKDIR /src
-COPY . .
-RUN cargo build --locked --release --bin stsplan
-
-FROM debian:bookworm-slim
-COPY --from=build /src/target/release/stsplan /usr/local/bin/
+# `release/build` builds this, from a folder that has the static binary.
+FROM scratch
+COPY stsplan /usr/local/bin/stsplan
+ENV PATH=/usr/local/bin
 USER 65532:65532
 ENTRYPOINT ["stsplan"]
 CMD ["controller"]

@@ -26,7 +26,7 @@ const LAYERS: [(&str, &[&str]); 5] = [
             "guard",
         ],
     ),
-    ("executor/src", &["error", "cluster", "adapters", "session", "controller", "testing", "cli"]),
+    ("executor/src", &["error", "cluster", "adapters", "session", "controller", "testing", "seam", "cli"]),
     ("executor/src/adapters", &["transport", "adapter", "members", "identity", "checkup", "declared", "native"]),
     ("planner/src/rules/disruption", &["outage", "health", "limits", "candidate", "gates"]),
 ];

@@ -39,8 +39,8 @@ pub enum Error {
     /// The time ran out while waiting for these things.
     #[error("not converged in time; waiting for:{}", bullets(.0.iter().cloned()))]
     Timeout(Vec<String>),
-    /// There is work to do, and the policy pauses the application.
-    #[error("the application is paused; set paused: false in its StatefulApp, or waive paused")]
+    /// There is work to do, and the application is paused: by its policy, by hand, or at a canary.
+    #[error("the application is paused")]
     Paused,
     /// [`ApplyOptions::stop_on`](crate::ApplyOptions::stop_on) asked for it.
     #[error("interrupted")]

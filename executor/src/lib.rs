@@ -28,6 +28,8 @@ mod cluster;
 #[cfg(feature = "controller")]
 pub mod controller;
 mod error;
+#[doc(hidden)]
+pub mod seam;
 mod session;
 pub mod testing;
 

@@ -45,8 +45,8 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use serde_json::Value;
 use stsplan_planner::model::World;
-use stsplan_planner::seam::Kinds;
 use stsplan_planner::seam::model::{self, Change};
+use stsplan_planner::seam::{Kinds, MetricQuery};
 use stsplan_planner::{ApiError, Facts, HookCall, Object, ObjectRef, Probe, Query, Request, Verb};
 use tokio::io::DuplexStream;
 use tokio::time::{Instant, sleep};
@@ -210,6 +210,10 @@ impl Api for FakeCluster {
 
     async fn exec(&self, _: &ObjectRef, _: &str, _: &[String], _: Option<&str>) -> Result<Output, ApiError> {
         Err(ApiError::new(501, "a pod in memory runs no commands"))
+    }
+
+    async fn metric(&self, _: &MetricQuery) -> Result<Value, String> {
+        Ok(model::metric(&self.state().world))
     }
 
     fn now(&self) -> SystemTime {

@@ -1,5 +1,6 @@
 //! The `stsplan` command, with no cluster. `UPDATE_GOLDEN=1` rewrites the golden files.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -208,4 +209,53 @@ fn init_picks_the_adapters_of_each_example_and_a_plan_without_them_says_so() {
     );
     assert!(run_on(&manifests, "plan -f app.yaml --state state.json").1.contains("with the adapter \"patroni\""));
     assert!(run("init -f v1.yaml").1.starts_with("# No built-in adapter fits web"));
+}
+
+#[test]
+fn every_code_is_explained_and_every_explanation_has_a_code() {
+    let at_the_start_of_a_tuple = regex::Regex::new(r#"(?:[^a-z]\(\s*|: &str = )"([a-z-]+)"[,;]"#).unwrap();
+    let mut codes = BTreeSet::from(["one-at-a-time".to_owned()]);
+    for file in ["refusals", "waits", "warnings"] {
+        let source = fs::read_to_string(format!("{FIXTURES}/../../planner/src/plan/{file}.rs")).unwrap();
+        codes.extend(at_the_start_of_a_tuple.captures_iter(&source).map(|found| found[1].to_owned()));
+    }
+    let schema = stsplan::planner::policy::schema();
+    let rules = schema["properties"]["spec"]["properties"]["waive"]["items"]["oneOf"].as_array().unwrap();
+    codes.extend(rules.iter().map(|rule| rule["const"].as_str().unwrap().to_owned()));
+
+    let listed: BTreeSet<_> = run("explain").1.lines().map(String::from).collect();
+    assert_eq!(codes.symmetric_difference(&listed).collect::<Vec<_>>(), [""; 0]);
+    let page = fs::read_to_string(format!("{FIXTURES}/../../docs/troubleshooting.md")).unwrap();
+    for code in &codes {
+        let (status, text, _) = run(&format!("explain [{code}]"));
+        let text = text.strip_prefix(&format!("{code}\n")).unwrap();
+        assert!(status == 0 && text.len() > 60 && page.contains(text) && !text.contains('#'), "{code}: {text}");
+    }
+    assert!(run("explain shrink").2.contains("try claim-shrink"));
+}
+
+#[test]
+fn every_link_in_the_docs_leads_somewhere() {
+    let root = Path::new(FIXTURES).join("../..");
+    let folders = ["", "docs", "docs/how-to"].map(|folder| fs::read_dir(root.join(folder)).unwrap());
+    let pages = folders.into_iter().flatten().map(|entry| entry.unwrap().path());
+    let link = regex::Regex::new(r"\]\(([^):#]*)(?:#([^)]+))?\)").unwrap();
+    let anchor_of = |heading: &str| {
+        let kept = heading.trim_start_matches('#').trim().chars().filter(|c| c.is_alphanumeric() || " -".contains(*c));
+        kept.collect::<String>().to_lowercase().replace(' ', "-")
+    };
+    let mut broken = Vec::new();
+    for page in pages.filter(|path| path.extension().is_some_and(|it| it == "md")) {
+        for found in link.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            let target = if found[1].is_empty() { page.clone() } else { page.with_file_name(&found[1]) };
+            let has = |anchor: regex::Match<'_>| {
+                let text = fs::read_to_string(&target).unwrap();
+                text.lines().any(|line| line.starts_with('#') && anchor_of(line) == anchor.as_str())
+            };
+            if !target.exists() || !found.get(2).is_none_or(has) {
+                broken.push(format!("{}: {}", page.display(), &found[0]));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
 }

@@ -47,6 +47,6 @@ pub use plan::notice::{Notice, Refusal};
 pub use plan::step::{Action, Step};
 pub use policy::app::App;
 pub use policy::hook::Hook;
-pub use report::status::{ClaimStatus, OldVolume, PodStatus, SetStatus, Status};
+pub use report::status::{ClaimStatus, ClusterHealth, Keeper, OldVolume, PodStatus, SetStatus, State, Status};
 pub use state::facts::{Facts, HookCall, MemberFacts, Peer, Probe};
 pub use state::observed::Observed;

@@ -3,17 +3,24 @@
 //! It is for the same version of that crate alone, and may change in any release.
 
 pub use crate::engine::attempt::Attempt;
+pub use crate::engine::commands::Present;
 pub use crate::engine::decide::{Next, Pass, Questions, next, next_in_a_run};
 pub use crate::engine::driver::{Driver, Instruction, Stop};
+pub use crate::engine::export::Revision;
+pub use crate::engine::target::{Target, applications, records_in};
 pub use crate::engine::trail::WRITER_ANNOTATION;
 pub use crate::input::desired::Heir;
 pub use crate::input::manifests::MAX_INPUT_BYTES;
 pub use crate::k8s::request::FIELD_MANAGER;
 pub use crate::k8s::store::Kinds;
+pub use crate::plan::saved::read_plan;
 pub use crate::policy::app::APP_LABEL;
+pub use crate::report::diagnosis::{LOG_LINES, StuckPod};
 pub use crate::report::printable;
+pub use crate::state::gzip::{compressed, decompressed};
+pub use crate::state::metrics::MetricQuery;
 pub use crate::state::observed::{DryRun, Reply};
-pub use crate::state::record::RECORD_LABEL;
+pub use crate::state::record::{PROGRESS_ANNOTATION, RECORD_LABEL};
 pub use crate::state::scrubber::Scrubber;
 pub use crate::state::snapshot::MAX_STATE_BYTES;
 
@@ -24,7 +31,7 @@ use serde_json::Value;
 use crate::k8s::object::ObjectRef;
 use crate::k8s::request::ApiError;
 use crate::plan::notice::Notice;
-use crate::plan::waits::{COPYING, Copying, HEALTH_UNKNOWN};
+use crate::plan::waits::{COPYING, Copying, HEALTH_UNKNOWN, OUTSIDE_WINDOW, POD_CRASHED};
 use crate::policy::app::App;
 use crate::state::procedures::{FIRST_PASS, LAST_PASS};
 
@@ -48,9 +55,19 @@ pub fn is_outage(error: &ApiError) -> bool {
     error.is_outage()
 }
 
-/// Whether a wait is for an application that gives no answer.
+/// Whether a wait may last for hours: for an application that gives no answer, or for a maintenance window.
 pub fn is_silence(wait: &Notice) -> bool {
-    wait.code == HEALTH_UNKNOWN
+    [HEALTH_UNKNOWN, OUTSIDE_WINDOW].contains(&wait.code)
+}
+
+/// Whether a roll has halted at this.
+pub fn is_crash(notice: &Notice) -> bool {
+    notice.code == POD_CRASHED
+}
+
+/// Its details and its next command, to go under its own line.
+pub fn more_lines(notice: &Notice) -> Vec<String> {
+    notice.more_lines().collect()
 }
 
 /// Whether a member's trouble is its own word or its cluster's, and not the lack of an answer.
@@ -174,6 +191,12 @@ pub mod desired {
         Desired::recovered(app)
     }
 
+    /// With no write checked by the server, so that to plan it takes only the right to read.
+    pub fn without_dry_runs(mut desired: Desired) -> Desired {
+        desired.orders.skips_dry_runs = true;
+        desired
+    }
+
     /// Left to another tool.
     pub fn disowned(app: App, heir: Option<Heir>) -> Desired {
         Desired::without_manifests(app, Aim::Disown(heir))
@@ -191,7 +214,7 @@ pub mod guard {
 
     use super::{App, ObjectRef, Value};
     pub use crate::engine::eviction::{Verdict, judge_eviction};
-    use crate::input::desired::{Aim, Desired};
+    use crate::input::desired::Desired;
     use crate::input::guard::Guard;
     use crate::k8s::error::InputError;
     use crate::k8s::json::short_digest;
@@ -239,7 +262,8 @@ pub mod guard {
     /// Fails for manifests that can only be planned, as another tool deploys their sets.
     pub fn check_applicable(desired: &Desired, observed: &Observed) -> Result<(), InputError> {
         let is_guard = || desired.guarding_policy(desired.record(observed).ok().flatten().as_ref()).is_some();
-        if desired.instance.is_none() && matches!(desired.aim, Aim::Converge { .. }) && is_guard() {
+        let is_temporary = || super::Present::new(desired, observed).is_temporary();
+        if desired.instance.is_none() && desired.has_manifests() && is_guard() && !is_temporary() {
             let advice = "deploy these manifests with helm, Argo CD, Flux or kubectl, and follow with `stsplan wait`";
             return Err(InputError::new(format!("{} is a guard, and applies nothing; {advice}", desired.app.name())));
         }
@@ -276,7 +300,12 @@ pub mod guard {
 
 /// What the controller's status says of a plan.
 pub mod plans {
-    use crate::plan::Plan;
+    use crate::plan::{Plan, step::Step};
+
+    /// The number of the plan's step that is like one which is being run.
+    pub fn number_of(plan: &Plan, step: &Step) -> Option<usize> {
+        plan.number_of(step)
+    }
 
     /// The headline, without the application's name.
     pub fn summary(plan: &Plan) -> String {
@@ -392,6 +421,11 @@ pub mod model {
     /// What the model's application says.
     pub fn facts(world: &mut World, probe: &Probe) -> Result<Facts, String> {
         world.facts(probe)
+    }
+
+    /// What the model's Prometheus says.
+    pub fn metric(world: &World) -> super::Value {
+        world.metric()
     }
 
     /// Runs a hook on the model's application.

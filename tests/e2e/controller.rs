@@ -40,8 +40,11 @@ pub fn kubectl(sandbox: &Sandbox, line: &str) -> Ran {
 
 pub fn install(sandbox: &Sandbox, flags: &[&str]) {
     let program = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("stsplan");
-    // With the Containerfile's user.
-    lab(&["image", "--user", "65532:65532", "lab.test/stsplan:1", program.to_str().unwrap()]);
+    match std::env::var("STSPLAN_TEST_IMAGE_ARCHIVE") {
+        Ok(archive) => lab(&["load", &archive, "lab.test/stsplan:1"]),
+        // With the Containerfile's user.
+        Err(_) => lab(&["image", "--user", "65532:65532", "lab.test/stsplan:1", program.to_str().unwrap()]),
+    };
     sandbox.install(&[&["--image", "lab.test/stsplan:1", "--namespace", HOME], flags].concat(), None);
     kubectl(sandbox, &format!("rollout status deployment/stsplan -n {HOME} --timeout=120s"));
 }

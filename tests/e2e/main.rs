@@ -8,6 +8,7 @@ mod containers;
 mod control_plane;
 mod controller;
 mod guard;
+mod manual;
 mod released;
 mod restart;
 #[path = "../../planner/tests/support/scenario.rs"]

@@ -1,9 +1,10 @@
-//! Finding the cluster and the namespace, as kubectl does.
+//! Finding the cluster and the namespace, as kubectl does, and an application in them.
 
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use stsplan::KubeCluster;
-use stsplan::planner::Placement;
+use stsplan::planner::{App, Placement};
+use stsplan::seam::Found;
 
 use crate::args::{Connection, Source};
 use crate::failure::Failure;
@@ -49,6 +50,16 @@ impl Connection {
         placement.prune = !source.no_prune;
         placement
     }
+}
+
+/// With its record alone.
+pub async fn find<'a>(
+    cluster: &'a KubeCluster,
+    namespace: &str,
+    name: &str,
+) -> Result<Found<'a, KubeCluster>, Failure> {
+    let app = App::new(name, namespace)?;
+    Found::by_name(cluster, app.clone()).await?.ok_or_else(|| Failure::no_such(&app))
 }
 
 /// kube fails on a file in `KUBECONFIG` that is not there, and kubectl skips it.

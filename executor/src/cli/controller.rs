@@ -1,16 +1,16 @@
-//! `controller` and `install`.
+//! `controller`, `install` and `wrap`.
 
 use std::collections::BTreeSet;
 
 use stsplan::controller::{self, Options, WebhookOptions};
-use stsplan::planner::App;
+use stsplan::planner::{App, seam};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::args::{Connection, Controller};
+use crate::args::{Connection, Controller, Source};
 use crate::execute::interruption;
 use crate::failure::Failure;
-use crate::terminal;
+use crate::{input, terminal};
 
 pub async fn run(connection: &Connection, settings: Controller) -> Result<(), Failure> {
     let namespaces: BTreeSet<_> =
@@ -50,6 +50,24 @@ pub fn install(connection: &Connection, image: &str, has_webhook: bool) -> Resul
     check(namespace)?;
     let manifests = if has_webhook { controller::manifests_with_webhook } else { controller::manifests };
     terminal::print_yaml(&manifests(image, namespace))
+}
+
+pub fn wrap(connection: &Connection, source: &Source, service_account: Option<String>) -> Result<(), Failure> {
+    if !source.waivers.rules.is_empty() {
+        return Err(Failure::error("--waive holds for one run; to waive a rule for good, put it in spec.waive"));
+    }
+    if source.no_prune {
+        return Err(Failure::error("--no-prune holds for one run, and the controller always prunes"));
+    }
+    let placement = connection.placement(source, connection.given_namespace().unwrap_or("default").into());
+    let mut wrapped = seam::manifests::wrapped(&input::manifests(source)?, &placement)?;
+    if let Some(name) = service_account {
+        let not_a_name =
+            |_| Failure::error(format!("--service-account: {name:?} can't be the name of a ServiceAccount"));
+        App::new(&name, "default").map_err(not_a_name)?;
+        wrapped["spec"]["serviceAccountName"] = name.into();
+    }
+    terminal::print_yaml(&[wrapped])
 }
 
 fn check(namespace: &str) -> Result<(), Failure> {

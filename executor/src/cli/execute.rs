@@ -1,19 +1,29 @@
-//! What `apply`, `restart`, `replace`, `destroy` and `disown` share: show the plan, get it approved, and carry it out.
+//! What the commands that change something share: show the plan, get it approved, and carry it out.
 
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use stsplan::planner::Approval;
 use stsplan::planner::seam::MAX_STATE_BYTES;
-use stsplan::{ApplyOptions, Error, KubeCluster, Session};
+use stsplan::planner::{Approval, Plan};
+use stsplan::{ApplyOptions, Error, KubeCluster, Progress, Session};
 
-use crate::args::Execution;
+use crate::args::{Execution, Run, StatusFormat};
+use crate::events::{self, Events};
 use crate::failure::{ERROR, Failure, HOW_TO_GO_ON, REFUSED};
-use crate::input;
-use crate::terminal::{self, Display};
+use crate::progress::{Audience, Display};
+use crate::{input, terminal};
 
+impl Run {
+    pub async fn execute(&self, session: Session<'_, KubeCluster>, command: &str) -> Result<(), Failure> {
+        execute(session.waiving(self.waivers.rules.clone()), command, &self.execution, None).await
+    }
+}
+
+/// `command` is what the history calls it.
 pub async fn execute(
     mut session: Session<'_, KubeCluster>,
+    command: &str,
     execution: &Execution,
     saved: Option<&Path>,
 ) -> Result<(), Failure> {
@@ -32,7 +42,7 @@ pub async fn execute(
         None if execution.yes => Approval::of(&plan),
         None => Approval::exactly(&plan),
     };
-    terminal::print_plan(&plan)?;
+    execution.show(&plan)?;
     if session.is_converged() {
         return Ok(());
     }
@@ -43,18 +53,55 @@ pub async fn execute(
     if !plan.steps.is_empty() && !execution.yes && saved.is_none() {
         terminal::confirm()?;
     }
-    let mut display = Display::new(&plan);
-    let options = ApplyOptions::default().timeout(execution.time_left()).stop_on(interruption());
-    session.apply(&approval, options.on_progress(move |progress| display.show(progress))).await?;
+    let audience = Mutex::new(execution.audience(&plan));
+    let tell = || audience.lock().unwrap_or_else(PoisonError::into_inner);
+    let on_progress = |progress: Progress<'_>| match progress {
+        Progress::Done(operation) => tell().done(operation),
+        Progress::Warning(text) => tell().warned(text),
+        _ => {}
+    };
+    let options = ApplyOptions::default()
+        .timeout(execution.time_left())
+        .stop_on(interruption())
+        .in_history(command, &plan)
+        .reading_logs()
+        .on_progress(on_progress)
+        .on_obstacles(|obstacles| tell().waiting(obstacles));
+    let result = session.apply(&approval, options).await;
+    drop(audience);
+    result.map_err(|error| Failure::of_an_apply(error, session.obstacles()))?;
     if plan.steps.is_empty() && plan.waiting_on.is_empty() {
-        Ok(())
-    } else {
-        terminal::print(&format!("{}: done\n", plan.app))
+        return Ok(());
     }
+    execution.say(&format!("{}: done", plan.app))
 }
 
 impl Execution {
-    fn time_left(&self) -> Duration {
+    pub fn show(&self, plan: &Plan) -> Result<(), Failure> {
+        match self.output {
+            StatusFormat::Text => terminal::print_plan(plan)?,
+            StatusFormat::Json => events::plan(plan),
+        }
+        Ok(())
+    }
+
+    /// Standard output is the events' alone, where there are any.
+    pub fn say(&self, line: &str) -> Result<(), Failure> {
+        match self.output {
+            StatusFormat::Text => terminal::print(&format!("{line}\n"))?,
+            StatusFormat::Json => terminal::tell(line),
+        }
+        Ok(())
+    }
+
+    fn audience<'a>(&self, plan: &'a Plan) -> Box<dyn Audience + 'a> {
+        match self.output {
+            StatusFormat::Text => Box::new(Display::new(plan)),
+            StatusFormat::Json => Box::new(Events(plan)),
+        }
+    }
+
+    pub fn time_left(&self) -> Duration {
         self.timeout.saturating_sub(self.spent.get())
     }
 

@@ -1,27 +1,33 @@
 //! The `stsplan` command.
 
 mod args;
+mod change;
 mod connect;
 mod controller;
+mod events;
 mod execute;
+mod explain;
 mod failure;
+mod history;
 mod input;
+mod interrupt;
+mod planning;
 mod policy;
+mod progress;
+mod status;
 mod terminal;
 mod wait;
 
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use clap::{CommandFactory, FromArgMatches};
-use stsplan::planner::seam::{self, Heir, MAX_STATE_BYTES};
-use stsplan::planner::{self, App, Desired, Observed, Plan, Status};
-use stsplan::{KubeCluster, Session};
+use stsplan::Session;
+use stsplan::planner::seam;
 
-use crate::args::{Cli, Command, Connection, Named, PlanFormat, Source, StatusFormat, Tool};
-use crate::execute::execute;
-use crate::failure::{CHANGES_PENDING, ERROR, Failure, NOT_CONVERGED, REFUSED};
+use crate::args::{Cli, Command, StatusFormat};
+use crate::failure::{ERROR, Failure};
+use crate::planning::live;
 
 /// Most of the work is making and dropping small pieces of JSON.
 #[global_allocator]
@@ -30,6 +36,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[tokio::main]
 async fn main() -> ExitCode {
     let result = match parse() {
+        Ok(cli) if cli.command.execution().is_some_and(|it| it.output == StatusFormat::Json) => {
+            let result = run(cli).await;
+            events::end(&result);
+            result
+        }
         Ok(cli) => run(cli).await,
         // clap's own code for a usage error is 2, which here means that changes are pending.
         Err(usage) => match (usage.print(), usage.use_stderr()) {
@@ -53,155 +64,64 @@ fn parse() -> Result<Cli, clap::Error> {
 }
 
 async fn run(Cli { command, connection }: Cli) -> Result<(), Failure> {
+    let connection = &connection;
     match command {
-        Command::Plan { source, state, output, detailed_exitcode } => {
-            let plan = match state {
-                Some(state) => offline(&connection, &source, &state, planner::plan)?,
-                None => live(&connection, &source, async |session| plan_live(session, output).await).await?,
+        Command::Plan { source, state, output, detailed_exitcode, no_dry_run, pace } => {
+            let edit = |desired| if no_dry_run { seam::desired::without_dry_runs(desired) } else { desired };
+            let plan =
+                planning::plan(connection, &source, state.as_deref(), output, |it| edit(pace.set_on(it))).await?;
+            planning::print(&plan, output)?;
+            planning::verdict(&plan, detailed_exitcode)
+        }
+        Command::Show { plan, output } => planning::show(&plan, output),
+        Command::Apply { source, plan, pace, execution } => {
+            let apply = async |session: Session<'_, _>| {
+                let session = stsplan::seam::edited(session, |desired| pace.set_on(desired));
+                execute::execute(session, "apply", &execution, plan.as_deref()).await
             };
-            match output {
-                PlanFormat::Text => terminal::print_plan(&plan),
-                PlanFormat::Json => terminal::print_json(&plan),
-                PlanFormat::Markdown => terminal::print(&plan.to_markdown()),
-            }?;
-            if !plan.refusals.is_empty() {
-                Err(Failure::silent(REFUSED))
-            } else if detailed_exitcode && !plan.steps.is_empty() {
-                Err(Failure::silent(CHANGES_PENDING))
-            } else {
-                Ok(())
-            }
+            live(connection, &source, apply).await
         }
-        Command::Apply { source, plan, execution } => {
-            live(&connection, &source, async |session| execute(session, &execution, plan.as_deref()).await).await
+        Command::Rehearse { source, state, pace } => {
+            planning::rehearse(connection, &source, state.as_deref(), &pace).await
         }
-        Command::Rehearse { source, state } => {
-            let rehearsal = match state {
-                Some(state) => offline(&connection, &source, &state, |desired, observed| {
-                    planner::model::rehearse_with_progress(desired, observed, terminal::rehearsal_progress())
-                })?,
-                None => {
-                    live(&connection, &source, async |mut session| {
-                        Ok(session.rehearse_with_progress(terminal::rehearsal_progress()).await?)
-                    })
-                    .await?
-                }
-            };
-            terminal::print(&rehearsal.to_string())?;
-            match rehearsal.violation() {
-                _ if !rehearsal.plan().refusals.is_empty() => Err(Failure::silent(REFUSED)),
-                Some(_) => Err(Failure::silent(NOT_CONVERGED)),
-                None => Ok(()),
-            }
+        Command::Snapshot { source } => planning::snapshot(connection, &source).await,
+        Command::List { all_namespaces, output } => status::list(connection, all_namespaces, output).await,
+        Command::Status { app, output, watch } => status::show(connection, &app, output, watch).await,
+        Command::History { app, output } => history::show(connection, &app, output).await,
+        Command::Export { app, revision, show_secrets } => {
+            history::export(connection, &app, revision, show_secrets).await
         }
-        Command::Snapshot { source } => {
-            let snapshot = async |mut session: Session<'_, KubeCluster>| {
-                session.identify_cluster().await?;
-                terminal::print_json(&session.snapshot().await?)
-            };
-            live(&connection, &source, snapshot).await
+        Command::Wait { app, timeout } => wait::run(connection, &app, timeout).await,
+        Command::Resize { set, sizes, run } => change::resize(connection, &set, &sizes, &run).await,
+        Command::Restart { targets, app, pace, run } => {
+            change::restart(connection, &targets, app.as_deref(), &pace, &run).await
         }
-        Command::Status { app, output } => {
-            let (_, _, status) = find(&connection, &app).await?;
-            match output {
-                StatusFormat::Text => terminal::print(&status.to_string()),
-                StatusFormat::Json => terminal::print_json(&status),
-            }
-        }
-        Command::Restart { app, waivers, execution } => {
-            let (cluster, app, _) = execution.bounded(find(&connection, &app)).await?;
-            let session = execution.bounded(async { Ok(Session::restart(&cluster, app).await?) }).await?;
-            execute(session.waiving(waivers.rules), &execution, None).await
-        }
-        Command::Replace { pods, app, waivers, execution } => {
-            let (cluster, app, _) = execution.bounded(find(&connection, &app)).await?;
-            let session = execution.bounded(async { Ok(Session::replace(&cluster, app, &pods).await?) }).await?;
-            execute(session.waiving(waivers.rules), &execution, None).await
-        }
-        Command::Destroy { app, delete_claims, waivers, execution } => {
-            let (cluster, app, _) = execution.bounded(find(&connection, &app)).await?;
-            let desired = if delete_claims { Desired::destroyed_with_claims(app) } else { Desired::destroyed(app) };
-            execute(Session::new(&cluster, desired).waiving(waivers.rules), &execution, None).await
-        }
-        Command::Disown { app, to, waivers, execution } => {
-            let (cluster, app, _) = execution.bounded(find(&connection, &app)).await?;
-            let heir = to.map(|tool| match tool {
-                Tool::Helm => Heir::Helm,
-                Tool::Kubectl => Heir::Kubectl,
-            });
-            let session = Session::new(&cluster, seam::desired::disowned(app, heir));
-            execute(session.waiving(waivers.rules), &execution, None).await
-        }
+        Command::Handover { pod, app, run } => change::handover(connection, &pod, app.as_deref(), &run).await,
+        Command::Undo { app, to, pace, run } => history::undo(connection, &app, to, &pace, &run).await,
+        Command::Pause { app } => interrupt::pause(connection, &app).await,
+        Command::Resume { app, run } => interrupt::resume(connection, &app, &run).await,
+        Command::Abort { app, run } => interrupt::abort(connection, &app, &run).await,
+        Command::Replace { pods, app, pace, run } => change::replace(connection, &app, &pods, &pace, &run).await,
+        Command::Destroy { app, delete_claims, run } => change::destroy(connection, &app, delete_claims, &run).await,
+        Command::Disown { app, to, run } => change::disown(connection, &app, to, &run).await,
         Command::Init { source } => policy::init(&source),
         Command::Check { source, output } if source.files.is_empty() => {
-            let (cluster, app, _) = find(&connection, &Named { name: source.app.unwrap_or_default() }).await?;
-            policy::check(Session::new(&cluster, seam::desired::unchanged(app)), output).await
+            let (cluster, namespace) = connection.open().await?;
+            let found = connect::find(&cluster, &namespace, &source.app.unwrap_or_default()).await?;
+            policy::check(Session::new(&cluster, seam::desired::unchanged(found.app().clone())), output).await
         }
         Command::Check { source, output } => {
-            live(&connection, &source, async |session| policy::check(session, output).await).await
+            live(connection, &source, async |session| policy::check(session, output).await).await
         }
         Command::Adapters { name } => name.map_or_else(policy::list_adapters, |name| policy::print_adapter(&name)),
-        Command::Controller(settings) => controller::run(&connection, settings).await,
-        Command::Install { image, webhook } => controller::install(&connection, &image, webhook),
-        Command::Wait { app, timeout } => wait::run(&connection, &app, timeout).await,
-        Command::Wrap { source } if !source.waivers.rules.is_empty() => {
-            Err(Failure::error("--waive holds for one run; to waive a rule for good, put it in spec.waive"))
-        }
-        Command::Wrap { source } if source.no_prune => {
-            Err(Failure::error("--no-prune holds for one run, and the controller always prunes"))
-        }
-        Command::Wrap { source } => {
-            let placement = connection.placement(&source, connection.given_namespace().unwrap_or("default").into());
-            terminal::print_yaml(&[seam::manifests::wrapped(&input::manifests(&source)?, &placement)?])
-        }
+        Command::Controller(settings) => controller::run(connection, settings).await,
+        Command::Install { image, webhook } => controller::install(connection, &image, webhook),
+        Command::Wrap { source, service_account } => controller::wrap(connection, &source, service_account),
+        Command::Explain { code } => explain::print(code.as_deref()),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "stsplan", &mut script);
             terminal::print(&String::from_utf8_lossy(&script))
         }
     }
-}
-
-async fn live<T>(
-    connection: &Connection,
-    source: &Source,
-    work: impl AsyncFnOnce(Session<'_, KubeCluster>) -> Result<T, Failure>,
-) -> Result<T, Failure> {
-    let manifests = input::manifests(source)?;
-    let (cluster, namespace) = connection.open().await?;
-    let session = Session::open(&cluster, &manifests, &connection.placement(source, namespace)).await?;
-    work(session.waiving(source.waivers.rules.clone())).await
-}
-
-async fn plan_live(mut session: Session<'_, KubeCluster>, output: PlanFormat) -> Result<Plan, Failure> {
-    // Only the JSON form can be applied later.
-    if output == PlanFormat::Json {
-        session.identify_cluster().await?;
-    }
-    Ok(session.plan().await?)
-}
-
-fn offline<T>(
-    connection: &Connection,
-    source: &Source,
-    state: &Path,
-    work: fn(&Desired, &Observed) -> T,
-) -> Result<T, Failure> {
-    let mut observed = Observed::default();
-    observed.set_time(SystemTime::now());
-    // The state comes first, as it takes the most memory while it is being read.
-    let namespace = observed.read(&input::name_of(state), &input::read(state, MAX_STATE_BYTES)?)?;
-    let namespace = connection.given_namespace().map(String::from).or(namespace).unwrap_or_else(|| "default".into());
-    let desired = Desired::new(&input::manifests(source)?, &connection.placement(source, namespace), &observed)?;
-    observed.unredact(&desired);
-    Ok(work(&source.waivers.rules.iter().copied().fold(desired, Desired::waiving), &observed))
-}
-
-async fn find(connection: &Connection, named: &Named) -> Result<(KubeCluster, App, Status), Failure> {
-    let (cluster, namespace) = connection.open().await?;
-    let app = App::new(&named.name, &namespace)?;
-    let status = Session::status(&cluster, &app).await?;
-    let status =
-        status.ok_or_else(|| Failure::error(format!("there is no application {app}; check --app and --namespace")))?;
-    Ok((cluster, app, status))
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use stsplan::controller::current_status;
-use stsplan::planner::{App, Status};
+use stsplan::planner::{App, State, Status};
 use stsplan::{Error, KubeCluster, Session};
 
 use crate::args::{Connection, Named};
@@ -22,11 +22,16 @@ enum Standing {
 
 pub async fn run(connection: &Connection, named: &Named, timeout: Duration) -> Result<(), Failure> {
     let (cluster, namespace) = connection.open().await?;
-    let (app, start, mut shown) = (App::new(&named.name, &namespace)?, Instant::now(), Vec::new());
+    follow(&cluster, &App::new(&named.name, &namespace)?, timeout).await?;
+    terminal::print(&format!("{}: done\n", named.name))
+}
+
+pub async fn follow(cluster: &KubeCluster, app: &App, timeout: Duration) -> Result<(), Failure> {
+    let (start, mut shown) = (Instant::now(), Vec::new());
     let follow = async {
         loop {
-            match standing(&cluster, &app).await? {
-                Standing::Done => return terminal::print(&format!("{}: done\n", app.name())),
+            match standing(cluster, app).await? {
+                Standing::Done => return Ok(()),
                 Standing::Stopped(failure) => return Err(failure),
                 Standing::Busy(lines) => {
                     for line in lines.iter().filter(|line| !shown.contains(*line)) {
@@ -45,11 +50,10 @@ pub async fn run(connection: &Connection, named: &Named, timeout: Duration) -> R
 }
 
 async fn standing(cluster: &KubeCluster, app: &App) -> Result<Standing, Failure> {
-    let missing = || Failure::error(format!("there is no application {app}; check --app and --namespace"));
     let standing = match current_status(cluster, app).await {
         Ok(Some(status)) => Ok(under_a_controller(&status)),
         Ok(None) => match Session::status(cluster, app).await {
-            Ok(status) => Ok(under_the_command(status.ok_or_else(missing)?)),
+            Ok(status) => Ok(under_the_command(status.ok_or_else(|| Failure::no_such(app))?)),
             Err(error) => Err(error),
         },
         Err(error) => Err(error),
@@ -77,7 +81,7 @@ fn under_a_controller(status: &Value) -> Standing {
             Standing::Done
         }
         Some("Refused") => stopped(REFUSED, "refused: "),
-        Some("Paused") => Standing::Stopped(Error::Paused.into()),
+        Some("Paused") => paused(texts("waitingOn")),
         Some("Failed") if !may_pass => stopped(ERROR, ""),
         Some(_) => {
             let next = texts("steps").take(1).map(|step| format!("next: {step}"));
@@ -91,10 +95,21 @@ fn under_the_command(status: Status) -> Standing {
     if status.holder.is_none() && !status.refusals.is_empty() {
         return Standing::Stopped(Error::Refused(status.refusals).into());
     }
+    match status.state {
+        State::Halted => return Standing::Stopped(Error::Failed(status.held_by).into()),
+        State::Paused if !status.unfinished.is_empty() => return paused(status.held_by.iter()),
+        _ => {}
+    }
     let pods = status.sets.iter().flat_map(|set| &set.pods);
     let mut lines: Vec<_> = status.holder.iter().map(|holder| format!("being changed by {holder}")).collect();
+    lines.extend(status.progress.clone());
     lines.extend(status.unfinished.iter().map(|step| format!("unfinished: {step}")));
     lines.extend(status.waiting_on.iter().map(|wait| format!("waiting for {wait}")));
     lines.extend(pods.filter(|pod| !pod.ready).map(|pod| format!("Pod/{} is not ready", pod.name)));
     if lines.is_empty() { Standing::Done } else { Standing::Busy(lines) }
+}
+
+fn paused(reasons: impl Iterator<Item = impl std::fmt::Display>) -> Standing {
+    let lines: String = reasons.map(|reason| format!("\n  {reason}")).collect();
+    Standing::Stopped(Failure { code: NOT_CONVERGED, message: format!("{}:{lines}", Error::Paused) })
 }

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use futures::stream::BoxStream;
 use serde_json::Value;
-use stsplan_planner::seam::Kinds;
+use stsplan_planner::seam::{Kinds, MetricQuery};
 use stsplan_planner::{ApiError, Object, ObjectRef, Query, Request};
 
 use super::{Output, Stream};
@@ -40,13 +40,32 @@ pub trait Api: Sync {
         input: Option<&str>,
     ) -> impl Future<Output = Result<Output, ApiError>> + Send;
 
-    /// The last line of a container's log, if it can be had.
-    fn last_words(&self, _pod: &ObjectRef, _container: &str) -> impl Future<Output = Option<String>> + Send {
+    /// The end of a container's log, if it can be had.
+    fn log(&self, _pod: &ObjectRef, _tail: Tail<'_>) -> impl Future<Output = Option<String>> + Send {
+        async { None }
+    }
+
+    /// The reply of a Prometheus, through the API server's proxy. The error says why there is none.
+    fn metric(&self, query: &MetricQuery) -> impl Future<Output = Result<Value, String>> + Send;
+
+    /// The user that the server takes us for, if it says.
+    fn user(&self) -> impl Future<Output = Option<String>> + Send {
         async { None }
     }
 
     /// The time by the cluster's clock.
     fn now(&self) -> SystemTime;
+}
+
+/// Which lines [`Api::log`] is to give.
+#[derive(Clone, Copy)]
+pub struct Tail<'a> {
+    /// The container's name.
+    pub container: &'a str,
+    /// How many.
+    pub lines: i64,
+    /// Of its last run, and not of its present one.
+    pub is_previous: bool,
 }
 
 /// The result of [`Api::list`].

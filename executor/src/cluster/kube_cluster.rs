@@ -12,11 +12,11 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{AttachParams, LogParams};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use stsplan_planner::seam::{FIELD_MANAGER, Kinds};
+use stsplan_planner::seam::{FIELD_MANAGER, Kinds, MetricQuery};
 use stsplan_planner::{ApiError, Object, ObjectRef, Query, Request, Verb};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use super::api::{Api, Listing, WatchEvent};
+use super::api::{Api, Listing, Tail, WatchEvent};
 use super::discovery::{Discovery, Resources};
 use super::exchange::{Call, Server, unanswered};
 use super::{Cluster, Output, Stream, connection};
@@ -24,6 +24,8 @@ use super::{Cluster, Output, Stream, connection};
 /// A watch that has silently died is found out after this long.
 const WATCH_SECONDS: u64 = 30;
 const LARGEST_OUTPUT: u64 = 16 << 20;
+const LONGEST_LOG: i64 = 8 << 10;
+const METRIC_PATIENCE: Duration = Duration::from_secs(10);
 const PAGE_SIZE: usize = 1000;
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -231,14 +233,36 @@ impl Api for KubeCluster {
         Ok(Output { code: code.ok_or_else(failure)?, stdout, stderr })
     }
 
-    async fn last_words(&self, pod: &ObjectRef, container: &str) -> Option<String> {
+    async fn log(&self, pod: &ObjectRef, Tail { container, lines, is_previous }: Tail<'_>) -> Option<String> {
         let options = LogParams {
             container: Some(container.into()),
-            tail_lines: Some(1),
-            limit_bytes: Some(512),
+            tail_lines: Some(lines),
+            limit_bytes: Some(LONGEST_LOG),
+            previous: is_previous,
             ..LogParams::default()
         };
-        Some(self.pods(pod).logs(&pod.name, &options).await.ok()?.trim().into())
+        let mut bytes = Vec::new();
+        let log = self.pods(pod).log_stream(&pod.name, &options).await.ok()?;
+        futures::AsyncReadExt::read_to_end(&mut std::pin::pin!(log), &mut bytes).await.ok()?;
+        // A line that is cut short may end in half of a password, which no mask would know.
+        if bytes.len() as i64 >= LONGEST_LOG {
+            bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
+        }
+        Some(String::from_utf8_lossy(&bytes).trim_end().into())
+    }
+
+    async fn metric(&self, MetricQuery { path, query }: &MetricQuery) -> Result<Value, String> {
+        let url = format!("{path}?query={}", encode(query));
+        let reply = tokio::time::timeout(METRIC_PATIENCE, self.call(Method::GET, &url, None)).await;
+        let late = |_| format!("no answer within {}s", METRIC_PATIENCE.as_secs());
+        reply.map_err(late)?.map_err(|error| error.message)
+    }
+
+    async fn user(&self) -> Option<String> {
+        let review = serde_json::json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let url = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+        let reply = self.call(Method::POST, url, Some(("application/json", &review))).await.ok()?;
+        reply["status"]["userInfo"]["username"].as_str().map(String::from)
     }
 
     fn now(&self) -> SystemTime {

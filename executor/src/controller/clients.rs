@@ -101,6 +101,8 @@ struct Route {
     verb: &'static str,
     /// It is what a move sends for a PersistentVolume: a list of that one, or a merge patch. A manifest takes others.
     is_of_a_move: bool,
+    /// It is a query to a Prometheus, which is mostly in a namespace of its own.
+    is_a_metric: bool,
 }
 
 impl Route {
@@ -135,18 +137,20 @@ impl Route {
         Self {
             api_version,
             is_of_a_move,
+            is_a_metric: verb == "get" && matches!(rest, ["services", _, "proxy", .., "api", "v1", "query"]),
             namespace: namespace.into(),
             plural: rest.first().copied().unwrap_or_default().into(),
             verb,
         }
     }
 
-    /// The user to act as. Outside its namespace an application may only read what tells of volumes and zones, and
-    /// rebind its own volumes.
+    /// The user to act as. Outside its namespace an application may only read what tells of volumes and zones,
+    /// rebind its own volumes, and query a Prometheus.
     fn admit(&self, account: &Account) -> Result<HeaderValue, String> {
         let is_harmless =
             ["", "storageclasses", "nodes"].contains(&&*self.plural) && ["get", "list", "watch"].contains(&self.verb);
-        if self.namespace != account.namespace && !((is_harmless || self.is_of_a_move) && self.namespace.is_empty()) {
+        let is_exempt = self.is_a_metric || ((is_harmless || self.is_of_a_move) && self.namespace.is_empty());
+        if self.namespace != account.namespace && !is_exempt {
             return Err(format!("a StatefulApp acts only within its own namespace, {}", account.namespace));
         }
         let is_name =
@@ -204,6 +208,9 @@ mod tests {
             ("PATCH", "/api/v1/persistentvolumes/a?force=true", false),
             ("DELETE", "/api/v1/persistentvolumes/a", false),
             ("GET", "/api/v1/namespaces/team-b/secrets/a", false),
+            ("GET", "/api/v1/namespaces/monitoring/services/prometheus:9090/proxy/api/v1/query?query=up", true),
+            ("POST", "/api/v1/namespaces/monitoring/services/prometheus:9090/proxy/api/v1/query", false),
+            ("GET", "/api/v1/namespaces/monitoring/services/prometheus:9090/proxy/-/quit", false),
             ("PATCH", "/api/v1/namespaces/team", false),
             ("PATCH", "/apis/rbac.authorization.k8s.io/v1/clusterroles/a?dryRun=All", false),
         ];

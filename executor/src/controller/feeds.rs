@@ -41,12 +41,11 @@ enum Scope {
 }
 
 /// What has to be watched for a query, if anything, and the name to listen under.
-fn scope_of(query: &Query, app: &App, has_webhook: bool) -> Option<(Scope, String)> {
+fn scope_of(query: &Query, app: &App) -> Option<(Scope, String)> {
     let scope = if query.label == Some(format!("{APP_LABEL}={}", app.name())) {
         Scope::Labelled(APP_LABEL)
     } else if *query == Query::one(&seam::record_of(app)) {
-        // The webhook of any replica may write it, and leave a handover to be undone.
-        has_webhook.then_some(Scope::Labelled(RECORD_LABEL))?
+        Scope::Labelled(RECORD_LABEL)
     } else if ["ConfigMap", "Secret"].contains(&&*query.kind) {
         Scope::Named(query.name.clone()?)
     } else {
@@ -73,7 +72,7 @@ impl Feeds {
         query: &Query,
         bell: &Arc<Notify>,
     ) -> Option<Arc<Feed>> {
-        let (scope, listener) = scope_of(query, app, clients.has_webhook)?;
+        let (scope, listener) = scope_of(query, app)?;
         let (_, plural) = clients.discovery.find(&query.api_version, |kind, _| kind == query.kind)?;
         let (key, mut feeds) = ((account.clone(), query.api_version.clone(), query.kind.clone(), scope), lock(&self.0));
         let feed = feeds.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {

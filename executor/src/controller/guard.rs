@@ -77,8 +77,8 @@ impl Worker {
         };
         let mut session = Session::new(cluster, self.situate(guard, seam::guard::ended(desired)).await);
         session.adapter = shared.adapter.as_deref();
-        let approval = Approval::of(&session.plan().await?);
-        Ok(self.apply(guard, &mut session, &approval, State::Deleting).await? == Some(State::Ready))
+        let plan = session.plan().await?;
+        Ok(self.apply(guard, &mut session, &plan, &Approval::of(&plan), State::Deleting).await? == Some(State::Ready))
     }
 
     async fn are_at_rest(&self, guard: &Resource) -> bool {

@@ -35,7 +35,17 @@ pub(super) struct Metrics {
     pub reviews: Family<[(&'static str, &'static str); 2], Counter>,
     pub plan_seconds: Histogram,
     pub applications: Gauge,
+    states: Family<Label, Gauge>,
     pub is_leader: Gauge,
+}
+
+/// One application's part in the count of its state, until it is dropped.
+pub(super) struct Counted(Gauge);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
 }
 
 fn latency() -> Histogram {
@@ -55,6 +65,7 @@ impl Metrics {
             reviews: Family::default(),
             plan_seconds: latency(),
             applications: Gauge::default(),
+            states: Family::default(),
             is_leader: Gauge::default(),
         };
         let registry = &mut all.registry;
@@ -66,6 +77,7 @@ impl Metrics {
         registry.register("reviews", "Requests that the webhook has answered", all.reviews.clone());
         registry.register("plan_seconds", "Time to observe an application and plan", all.plan_seconds.clone());
         registry.register("applications", "StatefulApps that this replica looks after", all.applications.clone());
+        registry.register("application_states", "StatefulApps in each state", all.states.clone());
         registry.register("leader", "Whether this replica leads", all.is_leader.clone());
         all
     }
@@ -79,6 +91,12 @@ impl Metrics {
         }
         self.request_seconds.get_or_create(&[("verb", labels.verb.into())]).observe(took.as_secs_f64());
         self.requests.get_or_create(&labels).inc();
+    }
+
+    pub fn count_as(&self, state: String) -> Counted {
+        let gauge = self.states.get_or_create(&[("state", state)]).clone();
+        gauge.inc();
+        Counted(gauge)
     }
 
     pub fn text(&self) -> String {

@@ -119,6 +119,14 @@ impl Resource {
         self.metadata.uid.as_deref().unwrap_or_default()
     }
 
+    /// What the history says that a run was for.
+    pub fn cause(&self) -> String {
+        match self.is_guard() {
+            true => "guard".into(),
+            false => format!("StatefulApp generation {}", self.generation()),
+        }
+    }
+
     pub fn generation(&self) -> i64 {
         self.metadata.generation.unwrap_or_default()
     }

@@ -8,6 +8,7 @@ use stsplan_planner::{Action, Notice, Obstacle, Plan};
 use tracing::{info, warn};
 
 use super::Shared;
+use super::metrics::Counted;
 use super::resource::{APPROVE_ANNOTATION, Resource};
 use crate::cluster::api::Api;
 use crate::cluster::events;
@@ -179,16 +180,24 @@ pub(super) struct Publisher {
     /// A write has failed, and may have landed all the same.
     is_in_doubt: bool,
     waits: BTreeSet<(&'static str, String)>,
+    counted: Option<Counted>,
 }
 
 impl Publisher {
     pub fn new(resource: &Resource) -> Self {
-        Self { last: resource.status(), stamps: BTreeMap::new(), is_in_doubt: false, waits: BTreeSet::new() }
+        Self {
+            last: resource.status(),
+            stamps: BTreeMap::new(),
+            is_in_doubt: false,
+            waits: BTreeSet::new(),
+            counted: None,
+        }
     }
 
     /// Returns whether the status is now as reported.
     pub async fn publish(&mut self, shared: &Shared, resource: &Resource, report: &Report) -> bool {
         let cluster = &shared.clients.own;
+        self.counted.replace(shared.metrics.count_as(format!("{:?}", report.state)));
         let mut status =
             report.status(resource.generation(), &self.last, &format!("{:.0}", events::timestamp(cluster.now())));
         let guarded: Vec<_> = self.stamps.iter().map(|(name, stamp)| json!({"name": name, "stamp": stamp})).collect();

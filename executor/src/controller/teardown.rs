@@ -86,8 +86,9 @@ impl Worker {
             seam::desired::destroyed_within(app, resource.sets_that_lose_their_claims()).waiving(Waiver::Paused);
         let waivers = resource.waives(Waiver::OwnersKnown).then_some(Waiver::OwnersKnown);
         let mut session = Session::new(cluster, desired).instance(resource.uid()).waiving(waivers);
-        let approval = Approval::of(&session.plan().await?);
-        Ok(self.apply(resource, &mut session, &approval, State::Deleting).await? == Some(State::Ready))
+        let plan = session.plan().await?;
+        Ok(self.apply(resource, &mut session, &plan, &Approval::of(&plan), State::Deleting).await?
+            == Some(State::Ready))
     }
 }
 

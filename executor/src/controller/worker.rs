@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::pending;
 use serde_json::{Value, json};
 use stsplan_planner::seam::{self};
-use stsplan_planner::{Approval, Obstacle, Plan};
+use stsplan_planner::{Approval, Obstacle, Plan, Query};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
@@ -43,14 +43,24 @@ pub(super) struct Worker {
     approved: Value,
     /// What the last apply stopped at.
     obstacles: Vec<Obstacle>,
+    /// It has stopped at a pause, a canary or a crash, which `resume` ends by a write of the record.
+    awaits_resume: bool,
 }
 
 /// It ends when the sender of `updates` is dropped.
 pub(super) async fn run(shared: Arc<Shared>, updates: Updates) {
     let publisher = Publisher::new(&updates.borrow());
     let approved = publisher.last["approved"].clone();
-    let mut worker =
-        Worker { shared, updates, publisher, bell: Arc::default(), feeds: Vec::new(), approved, obstacles: Vec::new() };
+    let mut worker = Worker {
+        shared,
+        updates,
+        publisher,
+        bell: Arc::default(),
+        feeds: Vec::new(),
+        approved,
+        obstacles: Vec::new(),
+        awaits_resume: false,
+    };
     let (shared, mut retry, mut is_urgent) = (worker.shared.clone(), FIRST_RETRY, false);
     loop {
         let turn = if is_urgent { None } else { shared.turns.acquire().await.ok() };
@@ -98,7 +108,7 @@ pub(super) async fn run(shared: Arc<Shared>, updates: Updates) {
         (is_urgent, retry) = tokio::select! {
             _ = worker.updates.changed() => (true, FIRST_RETRY),
             // After a failure it has been rung by the very writes that failed to help.
-            () = worker.bell.notified(), if state != State::Failed => (false, retry),
+            () = worker.bell.notified(), if state != State::Failed || worker.awaits_resume => (false, retry),
             () = timer => (false, (2 * retry).min(LONGEST_RETRY)),
         };
         if is_settled {
@@ -159,23 +169,20 @@ impl Worker {
         }
         let (approval, mut state) = (self.approval(resource, &plan), State::Ready);
         match approval {
-            _ if session.is_converged() => {}
+            _ if session.is_converged() => self.awaits_resume = false,
             None => {
                 // What an earlier spec left half done is not left so while a person decides.
                 let _ = self.recover(resource, cluster).await;
                 state = State::AwaitingApproval;
             }
-            Some(approval) => match self.apply(resource, &mut session, &approval, State::Working).await? {
+            Some(approval) => match self.apply(resource, &mut session, &plan, &approval, State::Working).await? {
                 None => return Ok(None),
                 // It has come to a step that was not approved. The next look shows what needs approval now.
                 Some(State::AwaitingApproval) => {
                     sleep(STATUS_PACE).await;
                     return Ok(None);
                 }
-                Some(end) => {
-                    (state, plan) = (end, session.last_plan());
-                    self.follow(resource, &session);
-                }
+                Some(end) => (state, plan) = (end, session.last_plan()),
             },
         }
         if state == State::Ready && !self.approved.is_null() {
@@ -204,8 +211,12 @@ impl Worker {
 
     fn follow(&mut self, resource: &Resource, session: &Session<'_, KubeCluster>) {
         let (Shared { clients, feeds, .. }, account) = (&*self.shared, resource.account());
-        let follow = |(query, _): &(_, String)| feeds.follow(clients, &account, session.app(), query, &self.bell);
-        self.feeds = session.versions.iter().filter_map(follow).collect();
+        // Others write the record: `resume`, and the webhook of any replica, which may leave a handover to be undone.
+        let record = Query::one(&seam::record_of(session.app()));
+        let queries = session.versions.iter().map(|(query, _)| query);
+        let queries = queries.filter(|query| **query != record || self.awaits_resume || clients.has_webhook);
+        self.feeds =
+            queries.filter_map(|query| feeds.follow(clients, &account, session.app(), query, &self.bell)).collect();
         self.note_stamps(resource, session);
     }
 
@@ -246,6 +257,7 @@ impl Worker {
         &mut self,
         resource: &Resource,
         session: &mut Session<'_, KubeCluster>,
+        plan: &Plan,
         approval: &Approval,
         state: State,
     ) -> Result<Option<State>, Error> {
@@ -277,7 +289,9 @@ impl Worker {
             .timeout(Duration::MAX)
             .on_plan(on_plan)
             .on_progress(on_progress)
-            .on_obstacles(on_obstacles);
+            .on_obstacles(on_obstacles)
+            .in_history(resource.cause(), plan);
+        options.chronicle.iter_mut().for_each(|chronicle| chronicle.is_a_controllers = true);
         (options.rests_in_silence, options.shares_lease) = (true, shared.webhook.is_some());
         options.only_for = self.approved["digest"].as_str().filter(|_| state == State::Working).map(String::from);
         let news = async move {
@@ -300,6 +314,14 @@ impl Worker {
         let (result, ()) = tokio::join!(applying, publishing);
         self.obstacles = session.obstacles().to_vec();
         self.note_stamps(resource, session);
+        self.awaits_resume = match &result {
+            Err(Error::Failed(failures)) => failures.iter().any(seam::is_crash),
+            result => matches!(result, Err(Error::Paused)),
+        };
+        // Any other run may have been cut short in mid-observation.
+        if result.is_ok() || self.awaits_resume {
+            self.follow(resource, session);
+        }
         match result {
             Ok(()) => Ok(Some(State::Ready)),
             Err(Error::Unapproved { .. }) => Ok(Some(State::AwaitingApproval)),

@@ -7,13 +7,17 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::{FutureExt, StreamExt, stream};
 use stsplan_planner::seam::{self, Attempt, Driver, Instruction, Scrubber, Stop};
-use stsplan_planner::{ApiError, Approval, HookCall, Notice, Object, ObjectRef, Obstacle, Operation, Plan, Verb};
+use stsplan_planner::{
+    ApiError, Approval, HookCall, Notice, Object, ObjectRef, Obstacle, Operation, Plan, Request, Verb,
+};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::chronicle::Chronicle;
 use super::copies::Copies;
+use super::diagnoses::Diagnoses;
 use super::lease::{self, Lease};
 use super::limits::Limits;
-use super::observe::Silence;
+use super::observe::{Details, Silence};
 use super::options::{ApplyOptions, Reporter, in_words};
 use super::{CONCURRENCY, Session};
 use crate::adapters;
@@ -31,7 +35,8 @@ struct Run<'a> {
     /// The server's warnings that have been told, by the plan or since.
     warnings: BTreeSet<(ObjectRef, String)>,
     silence: Silence,
-    copies: Copies,
+    details: Details,
+    chronicle: Option<Chronicle>,
     holder: String,
     rests_in_silence: bool,
     shares_lease: bool,
@@ -74,7 +79,8 @@ impl<C: Cluster> Session<'_, C> {
     /// Takes the application to its desired state, running no step that `approval` does not allow.
     pub async fn apply(&mut self, approval: &Approval, options: ApplyOptions<'_>) -> Result<(), Error> {
         seam::guard::check_applicable(&self.desired, &self.observed)?;
-        let ApplyOptions { timeout, reporter, stop, rests_in_silence, shares_lease, only_for } = options;
+        let ApplyOptions { timeout, reporter, stop, chronicle, reads_logs, rests_in_silence, shares_lease, only_for } =
+            options;
         let deadline = Instant::now() + timeout.min(Duration::from_secs(u32::MAX.into()));
         let holder = lease::new_holder();
         let mut run = Run {
@@ -85,14 +91,25 @@ impl<C: Cluster> Session<'_, C> {
             failures: HashMap::new(),
             warnings: seam::observation::warnings(&self.observed),
             silence: Silence::default(),
-            copies: Copies::default(),
+            details: Details { copies: Copies::default(), diagnoses: reads_logs.then(Diagnoses::default) },
+            chronicle,
             holder: holder.clone(),
             rests_in_silence,
             shares_lease,
             only_for,
         };
         self.obstacles.clear();
-        let result = self.run_under_lease(&mut run, &holder).await;
+        let mut result = self.run_under_lease(&mut run, &holder).await;
+        if let Err(Error::Failed(failures)) = &mut result {
+            *failures = run.details.added_to(failures, self).await;
+        }
+        if let Some(chronicle) = &mut run.chronicle {
+            let warnings = [
+                chronicle.begin(self.cluster, self.app(), &holder).await,
+                chronicle.end(self.cluster, self.app(), &result).await,
+            ];
+            warnings.iter().flatten().for_each(|text| run.reporter.warned(text));
+        }
         let Err(Error::Timeout(_)) = result else { return result };
         self.obstacles = if !run.reporter.obstacles.is_empty() {
             run.reporter.obstacles
@@ -126,6 +143,7 @@ impl<C: Cluster> Session<'_, C> {
                     continue;
                 }
             };
+            run.chronicle.iter_mut().for_each(|chronicle| chronicle.prepare(&self.desired, &self.observed));
             let result = tokio::select! {
                 biased;
                 () = lease.keep() => None,
@@ -148,7 +166,15 @@ impl<C: Cluster> Session<'_, C> {
         let mut decided_at = Instant::now();
         loop {
             match run.driver.next(&self.desired, &mut self.observed) {
-                Instruction::Begin => run.limits.around(async { self.begin_observation() }).await?,
+                Instruction::Begin => {
+                    // Here it comes between no safety check and its write.
+                    if let Some(chronicle) = &mut run.chronicle
+                        && let Some(text) = chronicle.begin(self.cluster, self.app(), &run.holder).await
+                    {
+                        run.reporter.warned(&text);
+                    }
+                    run.limits.around(async { self.begin_observation() }).await?
+                }
                 Instruction::Read(questions) => {
                     if let Err(error) = run.limits.around(self.answer(questions)).await? {
                         run.back_off(Instant::now(), vec![error.if_transient()?]).await?;
@@ -163,7 +189,7 @@ impl<C: Cluster> Session<'_, C> {
                     run.reporter.planned(&|| self.last_plan());
                 }
                 Instruction::TakeLease => return Ok(Pause::NeedsLease),
-                Instruction::Record(request) => run.driver.recorded(self.cluster.send(&request).await),
+                Instruction::Record(request) => self.record(run, request).await,
                 Instruction::Send(attempts) => self.send(run, attempts).await,
                 Instruction::Call { operation, call, is_repeat } => {
                     self.call(run, &operation, &call, is_repeat).await?
@@ -171,14 +197,14 @@ impl<C: Cluster> Session<'_, C> {
                 Instruction::Advanced => (run.backoff, run.silence) = (backoff(), Silence::default()),
                 Instruction::Retry(obstacles) => run.back_off(decided_at, obstacles).await?,
                 Instruction::Wait(waits) => {
-                    run.reporter.waiting_on(&run.copies.told_in(self.cluster, &waits).await, &|| self.last_plan());
+                    run.reporter.waiting_on(&run.details.added_to(&waits, self).await, &|| self.last_plan());
                     run.silence.follow(&waits);
                     if has_lease && run.rests_in_silence && run.silence.length() > LONG_SILENCE {
                         return Ok(Pause::Idle);
                     }
                     let patience = if has_lease && run.shares_lease { LONG_WAIT } else { Duration::MAX };
                     let report = |waits: &[Notice], plan: &dyn Fn() -> Plan| run.reporter.waiting_on(waits, plan);
-                    let waiting = timeout(patience, self.wait(&mut run.silence, &mut run.copies, report));
+                    let waiting = timeout(patience, self.wait(&mut run.silence, &mut run.details, report));
                     if run.limits.around(waiting).await?.is_err() {
                         return Ok(Pause::Idle);
                     }
@@ -196,7 +222,10 @@ impl<C: Cluster> Session<'_, C> {
             }
             Stop::Refused(refusals) => Error::Refused(refusals),
             Stop::Failed(failures) => Error::Failed(failures),
-            Stop::Paused => Error::Paused,
+            Stop::Paused => {
+                self.obstacles = driver.pass().waiting_on.iter().cloned().map(Obstacle::Wait).collect();
+                Error::Paused
+            }
             Stop::Unapproved(step) => Error::Unapproved { step },
             Stop::Superseded(other) => Error::Superseded(other),
             Stop::Rejected(obstacles) => {
@@ -209,6 +238,20 @@ impl<C: Cluster> Session<'_, C> {
                 Error::NoProgress(words)
             }
         })
+    }
+
+    /// The record also tells `status` what the run is at.
+    async fn record(&self, run: &mut Run<'_>, mut request: Request) {
+        let is_kept = request.verb != Verb::Delete;
+        if let Some(Operation { step, .. }) = run.driver.pass().operations.first().filter(|_| is_kept) {
+            let progress = run.chronicle.as_ref().map_or_else(|| step.to_string(), |it| it.progress(step));
+            request.body["metadata"]["annotations"][seam::PROGRESS_ANNOTATION] = progress.into();
+        }
+        let reply = self.cluster.send(&request).await;
+        if let (Some(chronicle), Ok(record)) = (&mut run.chronicle, &reply) {
+            chronicle.follow(record["metadata"]["uid"].as_str().filter(|_| is_kept));
+        }
+        run.driver.recorded(reply);
     }
 
     async fn send(&self, run: &mut Run<'_>, attempts: Vec<Attempt>) {

@@ -7,6 +7,7 @@ use stsplan_planner::{Notice, ObjectRef, seam};
 use tokio::time::{Instant, timeout};
 
 use crate::cluster::Cluster;
+use crate::cluster::api::Tail;
 
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -31,7 +32,8 @@ impl Copies {
             let fresh = || Reading { since: now, next: now + PATIENCE, words: String::new() };
             let mut reading = earlier.remove(&key).unwrap_or_else(fresh);
             if reading.next <= now {
-                let words = timeout(PATIENCE, cluster.last_words(&wait.target, container)).await;
+                let tail = Tail { container, lines: 1, is_previous: false };
+                let words = timeout(PATIENCE, cluster.log(&wait.target, tail)).await;
                 reading.words = words.ok().flatten().unwrap_or_default();
                 reading.next = now + ((now - reading.since) / 10).clamp(PATIENCE, Duration::from_secs(30));
             }

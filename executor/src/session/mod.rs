@@ -1,7 +1,11 @@
 //! One application on one cluster: planning it, and changing it.
 
 mod apply;
+mod chronicle;
 mod copies;
+mod diagnoses;
+pub(crate) mod found;
+pub(crate) mod history;
 pub(crate) mod lease;
 mod limits;
 mod observe;
@@ -83,7 +87,7 @@ impl<'a, C: Cluster> Session<'a, C> {
 
     /// The application's state, or `None` if the cluster has no record of it.
     pub async fn status(cluster: &'a C, app: &App) -> Result<Option<Status>, Error> {
-        Self::new(cluster, seam::desired::unchanged(app.clone())).into_status().await
+        Self::new(cluster, seam::desired::unchanged(app.clone())).observe_status().await
     }
 
     /// As [`status`](Self::status), asking this adapter about the sets whose policy says `adapter: external`.
@@ -92,10 +96,10 @@ impl<'a, C: Cluster> Session<'a, C> {
         app: &App,
         adapter: &'a dyn Adapter,
     ) -> Result<Option<Status>, Error> {
-        Self::new(cluster, seam::desired::unchanged(app.clone())).with_adapter(adapter).into_status().await
+        Self::new(cluster, seam::desired::unchanged(app.clone())).with_adapter(adapter).observe_status().await
     }
 
-    async fn into_status(mut self) -> Result<Option<Status>, Error> {
+    async fn observe_status(&mut self) -> Result<Option<Status>, Error> {
         self.observe().await?;
         let mut queries = observation::status_queries(&self.observed);
         queries.push(if_allowed(&seam::lease_of(self.app())));
@@ -137,7 +141,8 @@ impl<'a, C: Cluster> Session<'a, C> {
         self.planned.as_ref().is_some_and(Pass::is_converged)
     }
 
-    /// What the last apply stopped at, if it ended in [`Error::Write`], [`Error::Timeout`] or [`Error::NoProgress`].
+    /// What the last apply stopped at, if it ended in [`Error::Write`], [`Error::Timeout`], [`Error::NoProgress`] or
+    /// [`Error::Paused`].
     pub fn obstacles(&self) -> &[Obstacle] {
         &self.obstacles
     }

@@ -6,19 +6,21 @@ use std::time::Duration;
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use stsplan_planner::seam::observation::{self, learn};
-use stsplan_planner::seam::{self, DryRun, Next, Pass, Questions, Reply, next, next_in_a_run};
-use stsplan_planner::{Notice, Plan, Probe, Query};
+use stsplan_planner::seam::{self, DryRun, MetricQuery, Next, Pass, Questions, Reply, next, next_in_a_run};
+use stsplan_planner::{Notice, Object, Plan, Probe, Query};
 use tokio::time::{Instant, sleep};
 
 use super::copies::Copies;
+use super::diagnoses::Diagnoses;
 use super::{CONCURRENCY, Session};
 use crate::adapters;
 use crate::cluster::api::{Listing, WatchEvent};
-use crate::cluster::{Cluster, patiently};
+use crate::cluster::{Cluster, get, patiently};
 use crate::error::Error;
 
 /// Some waits end by the clock alone, such as `minReadySeconds`.
 const TICK: Duration = Duration::from_millis(500);
+const RECORD_POLL: Duration = Duration::from_secs(2);
 const SLOW_PASS: Duration = Duration::from_millis(100);
 
 /// For how long an application has given no answer. The longer that is, the more seldom it is asked.
@@ -38,6 +40,23 @@ impl Silence {
 
     fn pause(&self) -> Duration {
         (self.length() / 4).clamp(TICK, Self::LONGEST_PAUSE)
+    }
+}
+
+/// What is told of a wait, beyond what the rules know.
+pub(super) struct Details {
+    pub copies: Copies,
+    /// `None` where logs are not to be shown.
+    pub diagnoses: Option<Diagnoses>,
+}
+
+impl Details {
+    pub async fn added_to(&mut self, waits: &[Notice], session: &Session<'_, impl Cluster>) -> Vec<Notice> {
+        let mut waits = self.copies.told_in(session.cluster, waits).await;
+        if let Some(diagnoses) = &mut self.diagnoses {
+            diagnoses.add_to(&mut waits, session).await;
+        }
+        waits
     }
 }
 
@@ -89,11 +108,21 @@ impl<C: Cluster> Session<'_, C> {
         self.observed.set_time(self.cluster.now());
     }
 
-    pub(super) async fn answer(&mut self, Questions { queries, dry_runs, probes }: Questions) -> Result<(), Error> {
+    pub(super) async fn answer(&mut self, questions: Questions) -> Result<(), Error> {
+        let Questions { queries, dry_runs, probes, metrics } = questions;
         self.fetch(queries, dry_runs).await?;
+        // The members are asked last, as their word is the one that has to be fresh.
+        self.measure(metrics).await;
         self.probe(&probes).await;
         self.observed.set_time(self.cluster.now());
         Ok(())
+    }
+
+    async fn measure(&mut self, metrics: Vec<MetricQuery>) {
+        let replies = join_all(metrics.iter().map(|query| self.cluster.metric(query))).await;
+        for (query, reply) in metrics.into_iter().zip(replies) {
+            learn(&mut self.observed, Reply::Metric(query, reply));
+        }
     }
 
     async fn probe(&mut self, probes: &[Arc<Probe>]) {
@@ -135,7 +164,7 @@ impl<C: Cluster> Session<'_, C> {
     pub(super) async fn wait(
         &mut self,
         silence: &mut Silence,
-        copies: &mut Copies,
+        details: &mut Details,
         mut report: impl FnMut(&[Notice], &dyn Fn() -> Plan),
     ) {
         let cluster = self.cluster;
@@ -143,6 +172,7 @@ impl<C: Cluster> Session<'_, C> {
             |(query, version): &(Query, String)| cluster.watch(query, version).map(Some).chain(stream::iter([None]));
         let watches: Vec<_> = self.versions.iter().filter(|(_, version)| !version.is_empty()).map(watch).collect();
         let mut events = stream::select_all(watches).chain(stream::iter([None])).ready_chunks(4096);
+        let mut record_read = Instant::now();
         loop {
             for event in tokio::time::timeout(silence.pause(), events.next()).await.ok().flatten().unwrap_or_default() {
                 match event {
@@ -152,11 +182,17 @@ impl<C: Cluster> Session<'_, C> {
                     None => return sleep(TICK).await,
                 }
             }
+            if record_read.elapsed() >= RECORD_POLL {
+                record_read = Instant::now();
+                if self.has_record_changed().await {
+                    return;
+                }
+            }
             let start = Instant::now();
             match self.poll().await {
                 Some(pass) if pass.only_waits() => {
                     silence.follow(&pass.waiting_on);
-                    report(&copies.told_in(cluster, &pass.waiting_on).await, &|| self.last_plan());
+                    report(&details.added_to(&pass.waiting_on, self).await, &|| self.last_plan());
                 }
                 _ => return,
             }
@@ -167,6 +203,13 @@ impl<C: Cluster> Session<'_, C> {
         }
     }
 
+    /// That is how a pause from another terminal is noticed in a long wait.
+    async fn has_record_changed(&self) -> bool {
+        let id = seam::record_of(self.app());
+        let version = |record: &Object| record.json()["metadata"]["resourceVersion"].clone();
+        get(self.cluster, &id).await.is_ok_and(|live| live.as_ref().map(version) != self.observed.get(&id).map(version))
+    }
+
     /// Asks the applications again, as their health has no watch, and reads no object. `None` if it would have to.
     pub(crate) async fn poll(&mut self) -> Option<Pass> {
         self.observed.set_time(self.cluster.now());
@@ -174,8 +217,11 @@ impl<C: Cluster> Session<'_, C> {
         loop {
             match next_in_a_run(&self.desired, &self.observed) {
                 Next::Act(pass) => return Some(*pass),
-                Next::Ask(Questions { probes, .. }) if probes.is_empty() => return None,
-                Next::Ask(Questions { probes, .. }) => self.probe(&probes).await,
+                Next::Ask(Questions { probes, metrics, .. }) if probes.is_empty() && metrics.is_empty() => return None,
+                Next::Ask(Questions { probes, metrics, .. }) => {
+                    self.measure(metrics).await;
+                    self.probe(&probes).await;
+                }
             }
         }
     }

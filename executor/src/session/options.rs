@@ -6,6 +6,8 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, pending};
 use stsplan_planner::{Notice, Obstacle, Operation, Plan};
 
+use super::chronicle::Chronicle;
+
 /// What an apply is doing. No text holds a secret value.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -23,6 +25,8 @@ pub struct ApplyOptions<'a> {
     pub(super) timeout: Duration,
     pub(super) reporter: Reporter<'a>,
     pub(super) stop: BoxFuture<'a, ()>,
+    pub(crate) chronicle: Option<Chronicle>,
+    pub(super) reads_logs: bool,
     /// It gives up the Lease while the application does not answer. That is for a run with no end in time.
     pub(crate) rests_in_silence: bool,
     /// It gives up the Lease in any longer wait, so that evictions can be judged meanwhile.
@@ -38,6 +42,8 @@ impl Default for ApplyOptions<'_> {
             timeout: Duration::from_secs(600),
             reporter: Reporter::default(),
             stop: pending().boxed(),
+            chronicle: None,
+            reads_logs: false,
             rests_in_silence: false,
             shares_lease: false,
             only_for: None,
@@ -71,6 +77,18 @@ impl<'a> ApplyOptions<'a> {
     pub fn on_obstacles(mut self, on_obstacles: impl FnMut(&[Obstacle]) + Send + 'a) -> Self {
         self.reporter.on_obstacles = Some(Box::new(on_obstacles));
         self
+    }
+
+    /// Adds the run to the application's history under this name, and keeps its manifests in a Secret for `undo`.
+    #[must_use]
+    pub fn in_history(self, command: impl Into<String>, plan: &Plan) -> Self {
+        Self { chronicle: Some(Chronicle::new(command.into(), plan.clone())), ..self }
+    }
+
+    /// Gives the wait for a stuck pod its [`details`](Notice::details): its last log lines, masked, and its Events.
+    #[must_use]
+    pub fn reading_logs(self) -> Self {
+        Self { reads_logs: true, ..self }
     }
 
     /// Stops, between writes, once `signal` completes. A hook gets two seconds to end.
@@ -113,11 +131,11 @@ impl Reporter<'_> {
     }
 
     pub fn held_by(&mut self, obstacles: Vec<Obstacle>) {
-        let reasons = in_words(&obstacles);
-        if reasons == in_words(&self.obstacles) {
+        if obstacles == self.obstacles {
             return;
         }
-        if let Some(on_progress) = &mut self.on_progress {
+        let reasons = in_words(&obstacles);
+        if let Some(on_progress) = self.on_progress.as_mut().filter(|_| reasons != in_words(&self.obstacles)) {
             on_progress(Progress::Waiting(&reasons));
         }
         if let Some(on_obstacles) = &mut self.on_obstacles {

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::forecast;
 use super::frontier::{Frontier, Operation};
 use super::survey::Survey;
@@ -17,13 +19,15 @@ use crate::plan::waits::Blocker;
 use crate::plan::warnings::Warn;
 use crate::plan::{FORMAT_VERSION, Plan};
 use crate::planted::Bug;
+use crate::rules::objects::stateful_app;
 use crate::rules::statefulset::outages;
 use crate::rules::view::{Unanswered, View};
 use crate::state::facts::Probe;
 use crate::state::lens::Lens;
+use crate::state::metrics::MetricQuery;
 use crate::state::needs;
 use crate::state::observed::{DryRun, Observed};
-use crate::state::record::{Record, Unreadable};
+use crate::state::record::{PAUSED_ANNOTATION, Record, Unreadable};
 
 /// What the rules make of an observation.
 #[derive(Clone, Debug)]
@@ -43,6 +47,8 @@ pub struct Questions {
     pub dry_runs: Vec<DryRun>,
     /// Applications to ask.
     pub probes: Vec<Arc<Probe>>,
+    /// What to ask Prometheus, along with those.
+    pub metrics: Vec<MetricQuery>,
 }
 
 impl Questions {
@@ -67,7 +73,7 @@ pub struct Pass {
     pub refusals: Vec<Refusal>,
     /// The operations make the application's namespace, so there can be no Lease yet.
     pub founds_namespace: bool,
-    /// There is work to do, and the policy holds it back.
+    /// There is work to do, and a pause or a canary holds it back.
     pub is_paused: bool,
     /// Why the application does not count as healthy, though there is nothing to do about it.
     pub ill_health: Vec<Notice>,
@@ -83,7 +89,7 @@ impl Pass {
 
     /// Whether there is nothing to do but wait.
     pub fn only_waits(&self) -> bool {
-        !self.has_writes() && !self.waiting_on.is_empty() && self.failures.is_empty()
+        !self.has_writes() && !self.waiting_on.is_empty() && self.failures.is_empty() && !self.is_paused
     }
 
     /// Whether the application is as desired.
@@ -150,7 +156,7 @@ fn whole_plan(mut survey: Survey<'_>, mut waiting_on: Vec<Notice>, digest: Diges
         steps,
         waiting_on,
         refusals: survey.refusals.into_iter().collect(),
-        warnings: survey.warnings.into_iter().collect(),
+        warnings: survey.warnings.into_iter().map(|warning| warning.advised(&desired.app)).collect(),
     }
 }
 
@@ -208,17 +214,21 @@ fn decide_on(desired: &Desired, observed: &Observed, stored: &Stored, is_in_a_ru
 }
 
 /// The probes come last, as one may need any of the lists, and facts go stale soonest.
-pub(super) fn questions(Unanswered { queries, dry_runs, probes }: Unanswered, may_probe: bool) -> Option<Questions> {
+pub(super) fn questions(
+    Unanswered { queries, dry_runs, probes, metrics }: Unanswered,
+    may_probe: bool,
+) -> Option<Questions> {
     if !queries.is_empty() || !dry_runs.is_empty() {
         let dry_runs = dry_runs.into_iter().map(|(key, request)| DryRun { request, key, warnings: Vec::new() });
         return Some(Questions { dry_runs: dry_runs.collect(), ..Questions::of(queries) });
     }
-    (may_probe && !probes.is_empty()).then(|| Questions { probes, ..Questions::default() })
+    let has_questions = !probes.is_empty() || !metrics.is_empty();
+    (may_probe && has_questions).then(|| Questions { probes, metrics: Vec::from_iter(metrics), ..Questions::default() })
 }
 
 fn pass(mut survey: Survey<'_>, digest: Digest) -> Pass {
     let View { desired, observed, record: stored, .. } = survey.view;
-    let Frontier { mut operations, waits, failures, is_paused, record, .. } =
+    let Frontier { mut operations, waits, failures, is_paused, mut record, .. } =
         Frontier::of(&survey.schedule, std::mem::take(&mut survey.record));
     name_uids(operations.iter_mut().map(|operation| &mut operation.step), &survey.view);
     let ill_health: Vec<_> = survey.schedule.sets.iter().filter_map(outages::ill_health).collect();
@@ -231,16 +241,24 @@ fn pass(mut survey: Survey<'_>, digest: Digest) -> Pass {
         ill_health: notices(&ill_health, &survey.view),
         ..Pass::default()
     };
+    if pass.is_converged() && desired.orders.resize.is_some() {
+        record.resize = None;
+    }
+    let is_record_spent =
+        matches!(desired.aim, Aim::Destroy(_) | Aim::Disown(_)) || (record.is_temporary && record.resize.is_none());
     let home = ObjectRef::of(NAMESPACE, "", desired.app.namespace());
     if survey.view.is_yet_to_come(&home) {
         pass.operations.retain(|operation| operation.step.target == home);
         pass.founds_namespace = true;
-    } else if matches!(desired.aim, Aim::Destroy(_) | Aim::Disown(_)) && pass.is_converged() {
+    } else if is_record_spent && pass.is_converged() {
         if desired.is_instance_of(&record) {
             pass.record = observed.get(&desired.app.record()).map(|record| Request::delete(record, "Background"));
         }
     } else if differs(&record, stored) {
-        pass.record = Some(record.write(&desired.app, observed));
+        let write = pass.record.insert(record.write(&desired.app, observed));
+        if stateful_app::lifted_pause(&survey.view).is_some() && pass.refusals.is_empty() {
+            write.body["metadata"]["annotations"][PAUSED_ANNOTATION] = Value::Null;
+        }
     } else if pass.is_converged() {
         pass.empty_plan = Some(whole_plan(survey, Vec::new(), digest).into());
     }
@@ -336,7 +354,8 @@ fn name_uids<'a>(steps: impl IntoIterator<Item = &'a mut Step>, view: &View<'_>)
 
 /// In words and in order. Where several checks of one rule wait for the same thing, it is told once.
 pub(super) fn notices(blockers: &[Blocker], view: &View<'_>) -> Vec<Notice> {
-    let mut notices: Vec<_> = blockers.iter().map(|blocker| blocker.notice(|text| view.scrub(text))).collect();
+    let notice = |blocker: &Blocker| blocker.notice(|text| view.scrub(text)).advised(&view.desired.app);
+    let mut notices: Vec<_> = blockers.iter().map(notice).collect();
     notices.sort();
     notices.dedup_by(|a, b| (a.code, &a.target, &a.message, a.rule) == (b.code, &b.target, &b.message, b.rule));
     notices

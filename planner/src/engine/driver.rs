@@ -72,7 +72,7 @@ pub enum Stop {
     Refused(Vec<Refusal>),
     /// Something that was waited for has failed.
     Failed(Vec<Notice>),
-    /// There is work to do, and the policy holds it back.
+    /// There is work to do, and a pause or a canary holds it back.
     Paused,
     /// This step is due, and was not approved.
     Unapproved(Box<Step>),

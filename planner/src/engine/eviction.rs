@@ -70,7 +70,8 @@ fn judge(
     for notes in record.notes.values_mut() {
         notes.evictions.retain(|uid, until| uid != pod.uid() && observed.now < *until);
     }
-    let restart = Desired { aim: Aim::Restart { pods: [pod.uid().into()].into() }, ..desired.clone() };
+    let mut restart = Desired { aim: Aim::Restart { pods: [pod.uid().into()].into() }, ..desired.clone() };
+    restart.orders.is_eviction = true;
     let restart = restart.completed(observed, Some(&record));
     let mut survey = Survey::whole(View::new(&restart, observed, Some(&record), false));
     if let Some(questions) = questions(survey.view.take_unanswered(), true) {

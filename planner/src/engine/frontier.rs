@@ -3,7 +3,7 @@
 use super::schedule::{Entry, Schedule};
 use crate::k8s::request::Request;
 use crate::plan::step::{Action, Step};
-use crate::plan::waits::Blocker;
+use crate::plan::waits::{Blocker, Wait};
 use crate::policy::slot::Slot;
 use crate::rules::disruption::outage::Outage;
 use crate::rules::statefulset::{act, activity, outages};
@@ -86,6 +86,7 @@ impl Frontier {
                 break;
             }
         }
+        self.is_paused &= !self.has_work;
         self
     }
 
@@ -97,7 +98,7 @@ impl Frontier {
     fn take(&mut self, task: &Task) -> bool {
         match &task.now {
             Now::Send(work) => self.send(task.step.as_ref(), work),
-            Now::Wait(blockers) => self.waits.extend_from_slice(blockers),
+            Now::Wait(blockers) => blockers.iter().for_each(|blocker| self.wait_for(blocker.clone())),
             Now::Fail(failure, mark) => {
                 self.failures.push(*failure.clone());
                 self.mark(mark.as_ref());
@@ -111,6 +112,13 @@ impl Frontier {
             }
         }
         matches!(task.now, Now::Mark(_) | Now::FinishRelease)
+    }
+
+    /// No time ends a crash or a canary. Each needs a person, so the run stops.
+    fn wait_for(&mut self, blocker: Blocker) {
+        self.is_paused |= matches!(blocker.reason, Wait::Canary { .. });
+        let is_crash = matches!(blocker.reason, Wait::PodCrashed { .. });
+        if is_crash { self.failures.push(blocker) } else { self.waits.push(blocker) }
     }
 
     fn mark(&mut self, mark: Option<&String>) {
@@ -136,6 +144,8 @@ impl Frontier {
             None => {}
         }
         procedures.moves.extend(work.moves.iter().map(|(set, record)| (set.key(), record.clone())));
+        work.replaces.iter().for_each(|pod| self.record.roll.add(pod.clone()));
+        work.reconfigures.iter().for_each(|(id, time)| self.record.notes_on(id).changed_at = Some(*time));
         self.has_disruption |= work.is_disruptive;
         self.waits.extend_from_slice(&work.doubts);
         if !self.has_work {

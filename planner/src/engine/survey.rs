@@ -17,6 +17,7 @@ use crate::rules::objects::{
 };
 use crate::rules::ruling::Ruling;
 use crate::rules::statefulset::activity::Activity;
+use crate::rules::statefulset::pace::{self, Pacing};
 use crate::rules::statefulset::spec::Goal;
 use crate::rules::statefulset::survey::{Conclusion, begin, conclude};
 use crate::rules::statefulset::{Set, groups};
@@ -88,8 +89,12 @@ impl<'a> Survey<'a> {
         }
         survey.take_inventory(&ordinary);
         survey.conclude_sets();
+        survey.set_the_pace();
         let is_replacing = !desired.replace.is_empty() && survey.schedule.sets.iter().any(Set::is_unsettled);
         survey.record.replacing = if is_replacing { desired.replace.clone() } else { Default::default() };
+        if desired.orders.resize.is_some() || desired.has_manifests() {
+            survey.record.resize.clone_from(&desired.orders.resize);
+        }
         set_slots::place(&mut survey.schedule, &survey.purposes, awaited);
         if matches!(desired.aim, Aim::Converge { .. }) {
             survey.take_hooks(&hooks);
@@ -135,6 +140,10 @@ impl<'a> Survey<'a> {
             if runs_hooks {
                 survey.schedule.add_activity(in_main(Part::Mend), index, Activity::Finish);
             }
+        }
+        if desired.orders.is_abort {
+            survey.schedule.add(Slot::RESUME, stateful_app::steering(&survey.view));
+            survey.record.give_up();
         }
         if desired.is_recovery {
             survey.add_last_tasks_of_a_guard();
@@ -192,6 +201,7 @@ impl<'a> Survey<'a> {
     fn take_policy(&mut self) {
         let desired = self.view.desired;
         self.schedule.add(Slot::RESUME, stateful_app::policy_change(&self.view));
+        self.schedule.add(Slot::RESUME, stateful_app::steering(&self.view));
         self.schedule.pause = stateful_app::pause(&self.view);
         self.record.policy.clone_from(&desired.to_store);
         if matches!(desired.aim, Aim::Converge { .. }) && desired.instance.is_some() {
@@ -268,9 +278,12 @@ impl<'a> Survey<'a> {
         let is_removed = self.accept(id, prune::is_removed(member, &self.view));
         let removal = is_removed.then(|| self.accept(id, clearance::slot(member, manifests, &self.view)));
         if id.is(SET) {
+            let is_named = self.view.desired.orders.only_sets.as_ref().is_none_or(|only| only.contains(id));
             let (goal, purpose) = match removal {
                 Some(slot) => (Goal::Remove, Purpose::Remove(slot)),
-                None if matches!(self.view.desired.aim, Aim::Restart { .. }) => (Goal::Keep, Purpose::Restart),
+                None if is_named && matches!(self.view.desired.aim, Aim::Restart { .. }) => {
+                    (Goal::Keep, Purpose::Restart)
+                }
                 None => (Goal::Keep, Purpose::Keep),
             };
             let existing = self.find(id);
@@ -297,6 +310,13 @@ impl<'a> Survey<'a> {
             self.record.procedures.members.insert(set.id.key(), under_way);
         }
         self.schedule.sets = sets;
+    }
+
+    fn set_the_pace(&mut self) {
+        let Pacing { roll, last_wait, warning } = pace::set_for(&mut self.schedule.sets, &self.view);
+        self.record.roll = roll;
+        self.schedule.add(Slot::new(Phase::Settle, 0, Part::Await), last_wait);
+        self.note(warning);
     }
 
     fn take_hooks(&mut self, hooks: &[(&Object, SyncHook)]) {

@@ -1,13 +1,16 @@
 //! What an application should become.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 
 use super::digest::Digest;
 use super::guard::Guard;
 use super::manifests::Manifests;
+use super::orders::Orders;
 use super::placement::{Known, Placement, defines, infer_name};
 use crate::k8s::error::InputError;
 use crate::k8s::json::Json;
@@ -26,7 +29,7 @@ pub(crate) enum Aim {
     Converge {
         prune: bool,
     },
-    /// Change no object, and replace the pods with these UIDs.
+    /// Change no object but a set that is resized, and replace the pods with these UIDs.
     Restart {
         pods: BTreeSet<String>,
     },
@@ -77,6 +80,7 @@ pub struct Desired {
     pub(crate) instance: Option<String>,
     pub(crate) is_recovery: bool,
     pub(crate) replace: Replacements,
+    pub(crate) orders: Orders,
     /// For a guard, `objects` has only the sets that a preview asks about, until an observation completes it.
     pub(crate) guard: Option<Guard>,
 }
@@ -128,6 +132,20 @@ impl Desired {
     #[must_use]
     pub fn waiving(mut self, rule: Waiver) -> Self {
         Arc::make_mut(&mut self.policy).waive.insert(rule);
+        self
+    }
+
+    /// Stops the roll after so many members, until it is resumed. It takes the place of the policy's `rollout.canary`.
+    #[must_use]
+    pub fn canary(mut self, members: NonZeroU32) -> Self {
+        self.orders.canary = Some(members);
+        self
+    }
+
+    /// Has each restarted pod stay ready for so long. It takes the place of the policy's `rollout.soak`.
+    #[must_use]
+    pub fn soak(mut self, time: Duration) -> Self {
+        self.orders.soak_seconds = Some(whole_seconds(time));
         self
     }
 
@@ -183,6 +201,7 @@ impl Desired {
             instance: None,
             is_recovery: false,
             replace: Replacements::new(),
+            orders: Orders::default(),
             guard: None,
         }
     }
@@ -190,6 +209,10 @@ impl Desired {
     /// The application.
     pub fn app(&self) -> &App {
         &self.app
+    }
+
+    pub(crate) fn has_manifests(&self) -> bool {
+        matches!(self.aim, Aim::Converge { .. })
     }
 
     pub(crate) fn is_pruning(&self) -> bool {
@@ -210,6 +233,11 @@ impl Desired {
     pub(crate) fn definition_of(&self, id: &ObjectRef) -> Option<&Object> {
         self.objects.values().find(|crd| defines(crd, id))
     }
+}
+
+/// A pod's timestamps have no fractions.
+pub(crate) fn whole_seconds(time: Duration) -> u64 {
+    time.as_secs().saturating_add(u64::from(time.subsec_nanos() > 0))
 }
 
 /// A Job that vanished sooner could end unseen, and then be run again and again.

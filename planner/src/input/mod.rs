@@ -6,6 +6,7 @@ pub(crate) mod guard;
 mod locate;
 pub(crate) mod manifests;
 mod normalize;
+pub(crate) mod orders;
 pub(crate) mod placement;
 mod schema;
 pub(crate) mod suggestion;

@@ -57,8 +57,11 @@ fn readable(mut object: Value) -> Value {
     ["name", "namespace"].iter().for_each(|key| drop(object.remove(&["metadata", key])));
     let mut object = without_defaults(&object, Place::root(&object));
     ["apiVersion", "kind"].iter().for_each(|key| drop(object.remove(&[key])));
-    if object["metadata"].entries().next().is_none() {
-        object.remove(&["metadata"]);
+    // Otherwise a field that goes back to its default would read as `-spec:` and `+spec: {}`.
+    for key in ["metadata", "spec"] {
+        if object[key].as_object().is_some_and(|fields| fields.is_empty()) {
+            object.remove(&[key]);
+        }
     }
     object
 }

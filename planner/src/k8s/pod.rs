@@ -90,5 +90,33 @@ pub(crate) fn why_not_ready(pod: &Object) -> String {
     });
     let failing =
         || status["conditions"].items().iter().filter(|c| c["status"] == "False").map(words).find(|w| !w.is_empty());
-    stopped.or_else(failing).unwrap_or_else(|| format!("phase {}", status["phase"].as_str().unwrap_or("unknown")))
+    let why =
+        stopped.or_else(failing).unwrap_or_else(|| format!("phase {}", status["phase"].as_str().unwrap_or("unknown")));
+    last_exit(pod).map_or_else(|| why.clone(), |exit| format!("{why}; {exit}"))
+}
+
+/// How often its containers and native sidecars have restarted.
+pub(crate) fn crashes(pod: &Object) -> i64 {
+    let is_init = |status: &Value| {
+        let mut containers = pod.spec()["initContainers"].items().iter();
+        containers.any(|container| container["name"] == status["name"] && container["restartPolicy"] != "Always")
+    };
+    container_statuses(pod).filter(|it| !is_init(it)).map(|it| it["restartCount"].int()).fold(0, i64::saturating_add)
+}
+
+/// A container that has failed or been restarted, and how it has ended. One that is not ready comes first.
+pub(crate) fn failed_container(pod: &Object) -> Option<(&Value, &Value)> {
+    let ended = container_statuses(pod).filter_map(|container| {
+        let ending = container["state"].get("terminated").or(container["lastState"].get("terminated"))?;
+        let has_done_its_work = container["state"]["terminated"]["exitCode"] == 0 && container["ready"] == true;
+        (!has_done_its_work).then_some((container, ending))
+    });
+    ended.min_by_key(|(container, _)| container["ready"] == true)
+}
+
+/// Such as `container db last exited with code 137 (OOMKilled)`.
+pub(crate) fn last_exit(pod: &Object) -> Option<String> {
+    let (container, ending) = failed_container(pod)?;
+    let reason = ending["reason"].as_str().map(|reason| format!(" ({reason})")).unwrap_or_default();
+    Some(format!("container {} last exited with code {}{reason}", container["name"].text(), ending["exitCode"]))
 }

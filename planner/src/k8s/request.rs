@@ -231,7 +231,9 @@ impl ApiError {
     /// Reads a `Status` object.
     pub(crate) fn from_status(code: u16, status: &Value) -> Self {
         let causes = status["details"]["causes"].items();
-        let mut message = status["message"].as_str().map_or_else(|| format!("HTTP status {code}"), String::from);
+        // The second is from a Prometheus, behind the server's proxy.
+        let message = status["message"].as_str().or(status["error"].as_str());
+        let mut message = message.map_or_else(|| format!("HTTP status {code}"), String::from);
         // An eviction names its budget only in its cause.
         for cause in causes.iter().filter(|cause| cause["reason"] == "DisruptionBudget") {
             message = cause["message"].text().into();

@@ -64,6 +64,8 @@ pub enum Fault {
     Sync,
     /// Once the Lease is free, the eviction of every pod is asked for. Of those let through, a few never come.
     Drain(u8),
+    /// For a while Prometheus has no data.
+    NoMetrics,
 }
 
 impl fmt::Display for Fault {
@@ -92,6 +94,7 @@ impl fmt::Display for Fault {
             Self::FinalizerRemoved => "someone removes a pod's finalizer",
             Self::Sync => "the tool syncs again",
             Self::Drain(_) => "a node is drained",
+            Self::NoMetrics => "Prometheus has no data",
         })
     }
 }
@@ -99,10 +102,17 @@ impl fmt::Display for Fault {
 impl Fault {
     /// Whether it lasts until the world is healed.
     pub(super) fn lasts(self) -> bool {
-        use Fault::{CopiesFail, HooksFail, LeaderHidden, PodFails, Silence, Unreachable, WebhookDown};
+        use Fault::{CopiesFail, HooksFail, LeaderHidden, NoMetrics, PodFails, Silence, Unreachable, WebhookDown};
         matches!(
             self,
-            PodFails(_) | Silence(_) | Unreachable(_) | LeaderHidden(_) | HooksFail(_) | WebhookDown | CopiesFail
+            PodFails(_)
+                | Silence(_)
+                | Unreachable(_)
+                | LeaderHidden(_)
+                | HooksFail(_)
+                | WebhookDown
+                | CopiesFail
+                | NoMetrics
         )
     }
 }
@@ -124,7 +134,7 @@ impl World {
             | Fault::Unreachable(number)
             | Fault::LeaderHidden(number)
             | Fault::HooksFail(number) => (DATABASE, number),
-            Fault::WebhookDown | Fault::CopiesFail => (SET, 0),
+            Fault::WebhookDown | Fault::CopiesFail | Fault::NoMetrics => (SET, 0),
             Fault::FinalizerRemoved => return self.remove_finalizer(),
             Fault::FirstRelease => return self.downgrade_record(),
             _ => return None,
@@ -150,6 +160,7 @@ impl World {
                 self.afflict(&victim, fault);
             }
             Fault::WebhookDown => self.is_webhook_down = true,
+            Fault::NoMetrics => self.has_no_metrics = true,
             Fault::CopiesFail => self.do_copies_fail = true,
             Fault::OutsideOwner(number) => {
                 self.hang_claim_on(&victim, if number % 2 == 0 { "Tenant" } else { HIDDEN_KIND })

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::World;
 use super::copier::is_copier;
 use super::database::DATABASE;
-use crate::k8s::json::Json;
+use crate::k8s::json::{Json, overlay};
 use crate::k8s::object::{CLAIM, Object, ObjectRef};
 use crate::k8s::pod::{claim_names, has_ended};
 use crate::k8s::quantity::Quantity;
@@ -39,6 +39,11 @@ impl World {
             self.write_to_volumes(pod);
         }
         status.put(&["containerStatuses"], pod.status().get("containerStatuses").cloned().or_else(|| allocations(pod)));
+        if status["conditions"].is_array() && pod.spec()["containers"][0]["image"].text().contains("flaky") {
+            let mut first = json!({"name": pod.spec()["containers"][0]["name"], "state": {"running": {}}});
+            overlay(&mut first, &json!({"resources": status["containerStatuses"][0]["resources"], "restartCount": 1}));
+            status.put(&["containerStatuses"], json!([first]));
+        }
         self.edit(pod.id(), |json| json.put(&["status"], status));
         true
     }
@@ -98,7 +103,8 @@ impl World {
     pub fn heal_pods(&mut self) -> bool {
         let cured =
             self.all(DATABASE).iter().filter(|database| self.cure(database)).count() + usize::from(self.retry_copies());
-        cured + std::mem::take(&mut self.sick).len() + usize::from(std::mem::take(&mut self.is_webhook_down)) > 0
+        let services = [&mut self.is_webhook_down, &mut self.has_no_metrics].map(std::mem::take);
+        cured + std::mem::take(&mut self.sick).len() > 0 || services.contains(&true)
     }
 
     pub(super) fn has_bad_image(&self, pod_spec: &Value, word: &str) -> bool {

@@ -41,8 +41,8 @@ use crate::state::observed::Observed;
 
 /// A cluster in memory.
 ///
-/// A pod whose image's name contains `broken` runs but never turns ready, one with `missing` never starts, and
-/// one with `forbidden` is not admitted. Nor is a StatefulSet with `rejected`. A volume of 100Ti or more can't be had,
+/// A pod whose image's name contains `broken` runs but never turns ready, one with `missing` never starts, one
+/// with `flaky` crashes once, and one with `forbidden` is not admitted. Nor is a StatefulSet with `rejected`. A volume of 100Ti or more can't be had,
 /// and neither can one of the class `missing`. No node has room to resize a pod to 100 CPUs.
 #[derive(Clone, Debug)]
 pub struct World {
@@ -67,6 +67,7 @@ pub struct World {
     /// Someone else's.
     is_webhook_down: bool,
     do_copies_fail: bool,
+    has_no_metrics: bool,
     does_everything_work: bool,
 }
 
@@ -111,6 +112,7 @@ impl World {
             has_webhook: false,
             is_webhook_down: false,
             do_copies_fail: false,
+            has_no_metrics: false,
             does_everything_work: false,
         };
         observed.objects.iter().for_each(|object| drop(world.store(object.json().clone())));
@@ -178,6 +180,13 @@ impl World {
             edit(&mut json);
             self.store(json);
         }
+    }
+
+    /// The reply to any query: one series, which is 0.
+    pub(crate) fn metric(&self) -> Value {
+        let result =
+            if self.has_no_metrics { json!([]) } else { json!([{"metric": {}, "value": [self.state.now, "0"]}]) };
+        json!({"status": "success", "data": {"resultType": "vector", "result": result}})
     }
 
     /// The time.

@@ -89,6 +89,7 @@ impl<'a> Run<'a> {
         let command = match &desired.aim {
             _ if desired.guard.as_ref().is_some_and(|guard| guard.is_ending) => Command::Unguard,
             Aim::Converge { prune } => Command::Apply { prunes: *prune },
+            Aim::Restart { .. } if desired.orders.resize.is_some() => Command::Apply { prunes: false },
             Aim::Restart { pods } => {
                 Command::Restart { pods: pods.clone(), replaced: desired.replace.values().flatten().cloned().collect() }
             }
@@ -96,7 +97,7 @@ impl<'a> Run<'a> {
             Aim::Destroy(losses) => Command::Destroy { deletes_claims: *losses == Losses::All },
         };
         trial.checker.begin(command, manifests.values(), asked.policy.to_json());
-        trial.world.has_webhook |= lens.is_some();
+        trial.world.has_webhook |= lens.as_ref().is_some_and(|lens| !lens.desired.orders.is_temporary);
         let mut run = Self {
             desired,
             observed: Observed { kinds: trial.world.state.kinds.clone(), ..Observed::default() },
@@ -131,6 +132,7 @@ impl<'a> Run<'a> {
         self.driver = Driver::new(Approval::exactly(&shown), "the model".into());
         self.driver.start_over(true);
         trial.checker.shown(shown, trial.world.clone().step(0), trial.world.is_webhook_down);
+        trial.checker.pace.has_no_metrics = trial.world.has_no_metrics;
     }
 
     pub fn finish(mut self, trial: &mut Trial) -> Outcome {
@@ -208,7 +210,8 @@ impl<'a> Run<'a> {
     }
 
     /// With `is_racy`, the cluster moves between the lists.
-    fn answer(&mut self, trial: &mut Trial, Questions { mut queries, dry_runs, probes }: Questions, is_racy: bool) {
+    fn answer(&mut self, trial: &mut Trial, questions: Questions, is_racy: bool) {
+        let Questions { mut queries, dry_runs, probes, metrics } = questions;
         let stale = self.observation.stale.as_deref().map(|(world, _)| world);
         let first = trial.roll() as usize % queries.len().max(1);
         queries.rotate_left(first);
@@ -231,6 +234,7 @@ impl<'a> Run<'a> {
             trial.show_checker(Actor::Cluster);
             self.observed.learn(Reply::Facts(probe, facts));
         }
+        metrics.into_iter().for_each(|query| self.observed.learn(Reply::Metric(query, Ok(trial.world.metric()))));
         for dry_run in dry_runs {
             let result = trial.world.send(&dry_run.request);
             self.observed.learn(Reply::DryRun(dry_run, result));

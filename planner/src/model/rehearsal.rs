@@ -8,12 +8,14 @@ use super::faults::Fault;
 use super::pump::Run;
 use super::timeline::{Availability, Timeline, availabilities, lowest};
 use super::trial::{Outcome, Trial};
+use crate::engine::commands::Present;
 use crate::engine::decide::plan;
 use crate::input::desired::Desired;
 use crate::k8s::object::{CLAIM, POD};
 use crate::k8s::volume::Volume;
 use crate::plan::Plan;
 use crate::plan::step::Action;
+use crate::policy::Waiver;
 use crate::report::printable;
 use crate::state::observed::Observed;
 
@@ -70,6 +72,7 @@ pub fn rehearse_with_progress(
     if !rehearsal.plan.refusals.is_empty() || rehearsal.plan.steps.is_empty() {
         return rehearsal;
     }
+    let desired = &unattended(desired, observed);
     let online = World::of(observed);
     let mut worlds = vec![online.clone()];
     if rehearsal.tries_offline_growth {
@@ -89,6 +92,16 @@ pub fn rehearse_with_progress(
         done += baseline.writes();
     }
     rehearsal
+}
+
+/// The model has no person to resume a roll, no calendar and no real metrics.
+fn unattended(desired: &Desired, observed: &Observed) -> Desired {
+    let waivers = [Waiver::Canary, Waiver::Window, Waiver::Metrics];
+    let record = desired.record(observed).ok().flatten();
+    let is_careful = !desired.completed(observed, record.as_ref()).policy.rollout.is_default()
+        || record.is_some_and(|record| record.roll.canary.is_some());
+    let desired = Present::new(desired, observed).resuming(desired.clone());
+    waivers.into_iter().filter(|_| is_careful).fold(desired, Desired::waiving)
 }
 
 /// The history without faults.

@@ -61,7 +61,7 @@ impl World {
         Ok(())
     }
 
-    fn observe(&mut self, observed: &mut Observed, Questions { queries, dry_runs, probes }: Questions) {
+    fn observe(&mut self, observed: &mut Observed, Questions { queries, dry_runs, probes, metrics }: Questions) {
         observed.now = self.state.now;
         for query in queries {
             let objects = self.list(&query);
@@ -71,6 +71,7 @@ impl World {
             let result = self.send(&dry_run.request);
             observed.learn(Reply::DryRun(dry_run, result));
         }
+        metrics.into_iter().for_each(|query| observed.learn(Reply::Metric(query, Ok(self.metric()))));
         for probe in probes {
             let facts = self.facts(&probe);
             observed.learn(Reply::Facts(probe, facts));

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::step::{Action, Step};
-use super::{FORMAT_VERSION, Plan};
-use crate::input::syntax;
+use super::{Plan, saved};
 use crate::k8s::error::InputError;
 use crate::k8s::json::short_digest;
 use crate::k8s::object::{ObjectRef, POD, SET};
@@ -94,7 +93,7 @@ pub enum SavedPlanError {
 impl Approval {
     /// Approves a plan's disruptive and destructive steps, and any harmless write that the manifests turn out to need.
     pub fn of(plan: &Plan) -> Self {
-        let disruptive = plan.steps.iter().filter(|step| step.needs_approval() && step.hook.is_none());
+        let disruptive = plan.steps.iter().filter(|step| step.needs_approval() && !step.is_approved_with_another());
         // Whichever pod has that name may be restarted, and a workload's write is as good as another.
         let entries = disruptive.map(|step| match step.action {
             Action::Bounce | Action::ResizePod | Action::Update => {
@@ -111,7 +110,7 @@ impl Approval {
     }
 
     fn of_all(steps: &[Step]) -> Self {
-        let writes = steps.iter().filter(|step| step.hook.is_none()).map(Entry::of);
+        let writes = steps.iter().filter(|step| !step.is_approved_with_another()).map(Entry::of);
         let targets = steps.iter().flat_map(|step| step.possible_restarts().chain([step.target.clone()]));
         let entries = writes.chain(targets.map(|target| Entry::about(&target))).map(Entry::text);
         Self(entries.chain(side_effects(steps)).chain([EXACT.into()]).collect())
@@ -119,14 +118,7 @@ impl Approval {
 
     /// Reads what `plan -o json` printed, and checks that it covers `current`, which is the plan as of now.
     pub fn from_saved(name: &str, bytes: &[u8], current: &Plan) -> Result<Self, SavedPlanError> {
-        let not_a_plan =
-            |cause: String| InputError::new(format!("not the output of `plan -o json`: {cause}")).in_file(name, None);
-        let text = syntax::decode(bytes).map_err(not_a_plan)?;
-        let value: serde_json::Value = serde_json::from_str(&text).map_err(|error| not_a_plan(error.to_string()))?;
-        if value["formatVersion"] != FORMAT_VERSION {
-            return Err(not_a_plan(format!("its formatVersion is not {FORMAT_VERSION}")).into());
-        }
-        let saved: Saved = serde_json::from_value(value).map_err(|error| not_a_plan(error.to_string()))?;
+        let saved: Saved = saved::read(name, bytes)?;
         let (approval, app) = (Self::of_all(&saved.steps), App::new(&current.app, &current.namespace)?);
         let cause = if (&saved.app, &saved.namespace) != (&current.app, &current.namespace) {
             format!("is for {} in namespace {}", saved.app, saved.namespace)
@@ -154,6 +146,7 @@ impl Approval {
         let leaves = || self.lists(&Entry::new(Action::ScaleDown, &set_of(target), Some(&target.name)));
         let is_allowed = match (step.action, step.hook) {
             _ if Bug::ApprovesAnything.is_planted() => true,
+            (_, Some(_)) if !step.is_approved_with_another() => self.lists(&Entry::of(step)),
             // Who leads may change, so a hook that prepares for a member's going is approved along with that.
             (_, Some(Hook::Handover)) => self.lists(&Entry::new(Action::Bounce, target, None)) || leaves(),
             (_, Some(Hook::Drain)) => leaves() || self.lists(&Entry::new(Action::ReplaceClaims, target, None)),
@@ -215,6 +208,11 @@ fn is_same_cluster(saved: Option<&str>, current: Option<&str>) -> bool {
 }
 
 impl Step {
+    /// That goes for each hook but a handover that is asked for by name, which has its pod's UID.
+    fn is_approved_with_another(&self) -> bool {
+        self.hook.is_some() && self.uid.is_none()
+    }
+
     /// Whether the step disrupts, destroys, or can't be undone.
     fn needs_approval(&self) -> bool {
         match self.action {

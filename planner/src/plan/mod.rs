@@ -1,8 +1,10 @@
 //! The Plan: the whole way to the desired state, as plain data.
 
+mod advice;
 pub(crate) mod approval;
 pub(crate) mod notice;
 pub(crate) mod refusals;
+pub(crate) mod saved;
 pub(crate) mod step;
 pub(crate) mod waits;
 pub(crate) mod warnings;
@@ -55,6 +57,14 @@ impl Plan {
     /// The StatefulSet pods that are restarted for certain.
     pub fn restarts(&self) -> BTreeSet<&ObjectRef> {
         self.steps.iter().filter(|step| step.action == Action::Bounce).map(|step| &step.target).collect()
+    }
+
+    /// The number of the step that is like one which is being run.
+    pub(crate) fn number_of(&self, step: &Step) -> Option<usize> {
+        let alike = self.steps.iter().filter(|it| {
+            (it.action, &it.target, &it.member, it.hook) == (step.action, &step.target, &step.member, step.hook)
+        });
+        alike.min_by_key(|it| it.reason != step.reason).map(|it| it.id)
     }
 
     /// The refusals that a write brings about. One that is there anyway must not keep a mending write out.

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::waits::POD_NOT_READY;
 use crate::k8s::object::ObjectRef;
 
 /// A change that can't be made safely.
@@ -37,6 +38,12 @@ pub struct Notice {
     /// For a wait, the one check under that rule which holds it, such as `no-pod-terminating`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<&'static str>,
+    /// The command that tells more, or gets past it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub next: String,
+    /// For a stuck pod, its last log lines and its Events. A plan has none.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<String>,
 }
 
 /// What a rule has to say to a reviewer.
@@ -53,8 +60,8 @@ pub(crate) fn has_refusal(findings: &[Finding]) -> bool {
 impl Refusal {
     /// As a reason to try again later.
     pub(crate) fn as_notice(&self) -> Notice {
-        let (code, target) = (self.code, self.target.clone());
-        Notice { code, target, message: format!("{}; {}", self.message, self.remedy), rule: Some(code), check: None }
+        let message = format!("{}; {}", self.message, self.remedy);
+        Notice { rule: Some(self.code), ..Notice::new(self.code, &self.target, message) }
     }
 }
 
@@ -68,13 +75,25 @@ impl Finding {
 }
 
 impl Notice {
-    /// The message, and then the rule in brackets.
+    pub(crate) fn new(code: &'static str, target: &ObjectRef, message: String) -> Self {
+        let (rule, check, next, details) = Default::default();
+        Self { code, target: target.clone(), message, rule, check, next, details }
+    }
+
+    /// Its details and its next command, to go under its own line.
+    pub(crate) fn more_lines(&self) -> impl Iterator<Item = String> {
+        let next = (!self.next.is_empty()).then(|| format!("  next: {}", self.next));
+        self.details.iter().map(|line| format!("  {line}")).chain(next)
+    }
+
+    /// The message, and then its rule or its code in brackets. A pod that is not ready needs mending, so it names no rule to waive.
     pub(crate) fn text(&self) -> String {
-        self.rule.map_or_else(|| self.message.clone(), |rule| format!("{} [{rule}]", self.message))
+        let tag = self.rule.filter(|_| self.code != POD_NOT_READY).unwrap_or(self.code);
+        format!("{} [{tag}]", self.message)
     }
 }
 
-/// Such as `Pod/web-2: not ready: CrashLoopBackOff [budget]`.
+/// Such as `Pod/web-2: not ready: CrashLoopBackOff [pod-not-ready]`.
 impl std::fmt::Display for Notice {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}: {}", self.target, self.text())

@@ -53,6 +53,7 @@ pub(crate) enum Refuse<'a> {
     BadWish,
     NeedsWebhook { has_wish: bool },
     RetentionAgainstPolicy,
+    CannotHandOver(&'a str),
 }
 
 pub(crate) enum VolumeSetting {
@@ -335,6 +336,9 @@ impl Refuse<'_> {
                 "the set deletes the claims of members that leave, and the guard's claims.whenScaled keeps them".into(),
                 "take one of the two out".into(),
             ),
+            Self::CannotHandOver(why) => {
+                ("cannot-hand-over", format!("it can't hand over, as {why}"), "restart it instead, or use the application's own tools".into())
+            }
             Self::Endless => (
                 "endless-plan",
                 "its steps would undo each other, which is a fault in stsplan".into(),

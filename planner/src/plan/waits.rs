@@ -6,6 +6,9 @@ use crate::k8s::quantity::Quantity;
 use crate::policy::waiver::Waiver;
 
 pub(crate) const HEALTH_UNKNOWN: &str = "health-unknown";
+pub(crate) const OUTSIDE_WINDOW: &str = "outside-window";
+pub(crate) const POD_NOT_READY: &str = "pod-not-ready";
+pub(crate) const POD_CRASHED: &str = "pod-crashed";
 pub(crate) const COPYING: &str = "copying";
 
 /// An object that is waited for, and why.
@@ -30,7 +33,7 @@ impl Blocker {
             message = scrub(&message);
         }
         let rule = self.rule.or(self.reason.waiver().map(Waiver::name)).unwrap_or(code);
-        Notice { code, target: self.target.clone(), message, rule: Some(rule), check: self.check }
+        Notice { rule: Some(rule), check: self.check, ..Notice::new(code, &self.target, message) }
     }
 }
 
@@ -81,6 +84,13 @@ pub(crate) enum Wait {
     PodEvicted,
     NotDeployed,
     BeingReplaced,
+    PausedBy(String),
+    PodCrashed { times: i64, exit: String },
+    Soaking { seconds: u64 },
+    Canary { members: usize },
+    OutsideWindow { opening: String },
+    MetricOutside { query: String, detail: String },
+    MetricUnknown { query: String, cause: String },
 }
 
 /// What a copier is at.
@@ -156,6 +166,8 @@ impl Wait {
                 | Self::MemberNotReady(_)
                 | Self::Unhealthy(_)
                 | Self::HealthUnknown(_)
+                | Self::MetricOutside { .. }
+                | Self::MetricUnknown { .. }
         )
     }
 
@@ -173,7 +185,7 @@ impl Wait {
         let with =
             |text: &str, detail: String| if detail.is_empty() { text.into() } else { format!("{text}: {detail}") };
         match self {
-            Self::PodNotReady(reason) => ("pod-not-ready", with("not ready", reason)),
+            Self::PodNotReady(reason) => (POD_NOT_READY, with("not ready", reason)),
             Self::PodMissing { is_queued: true } => ("pod-missing", "to be created after the pod before it".into()),
             Self::PodMissing { .. } => {
                 ("pod-missing", "not created yet; if that lasts, the set's Events say why".into())
@@ -265,6 +277,19 @@ impl Wait {
             }
             Self::PodResizing(detail) => ("pod-resizing", with("its node has yet to resize it", detail)),
             Self::Paused => ("paused", "the policy pauses the application".into()),
+            Self::PausedBy(who) => ("paused-by-hand", format!("paused by {who}")),
+            Self::PodCrashed { times, exit } => {
+                let times = if times == 1 { "once".into() } else { format!("{times} times") };
+                (POD_CRASHED, with(&format!("has crashed {times} since it was replaced, so the roll halts"), exit))
+            }
+            Self::Soaking { seconds } => ("soaking", format!("has to stay ready for {seconds}s")),
+            Self::Canary { members } => {
+                let which = if members == 1 { "its canary".into() } else { format!("its {members} canaries") };
+                ("canary", format!("the roll stops after {which}, until it is resumed"))
+            }
+            Self::OutsideWindow { opening } => (OUTSIDE_WINDOW, format!("its next maintenance window opens {opening}")),
+            Self::MetricOutside { query, detail } => ("metric-outside", format!("the query {query}: {detail}")),
+            Self::MetricUnknown { query, cause } => ("metric-unknown", format!("the query {query}: {cause}")),
         }
     }
 }

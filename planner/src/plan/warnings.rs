@@ -52,6 +52,9 @@ pub(crate) enum Warn<'a> {
     NoNode { node: &'a str },
     NoAdapter { application: &'a str, adapter: AdapterName },
     JoinsItself,
+    LateCrash,
+    NotLeader,
+    ManifestBehind { source: String, template: &'a str, size: &'a str },
 }
 
 /// Which pods a Service does not select.
@@ -222,10 +225,19 @@ impl Warn<'_> {
                 "joins-itself",
                 "has an image whose own scripts add its members, and the adapter would add them too; put join under spec.waive".into(),
             ),
+            Self::LateCrash => (
+                "late-crash",
+                "a version that crashes some time after it turns ready would reach every member; --soak 2m or --canary 1 would catch it".into(),
+            ),
+            Self::NotLeader => ("not-leader", "does not lead, so it has nothing to hand over".into()),
+            Self::ManifestBehind { source, template, size } => (
+                "manifest-behind",
+                format!("set the size of the claim template {template:?} to {size} in {source} too, or its next deploy asks for the old size"),
+            ),
             Self::BootstrapSkipped => {
                 ("bootstrap-skipped", "does not run, as its sets or their claims are there already".into())
             }
         };
-        Finding::Warning(Notice { code, target: target.clone(), message, rule: None, check: None })
+        Finding::Warning(Notice::new(code, target, message))
     }
 }

@@ -36,7 +36,8 @@ impl Policy {
             each("fill", &object.fill, |fill, _| check_fill(fill, object))
         });
         let guard = if self.guard { self.check_guard() } else { Ok(()) };
-        quorums.and(sets).and(objects).and(guard).map_err(|flaw| flaw.under("spec"))
+        let rollout = self.rollout.check().map_err(|flaw| flaw.under("rollout"));
+        quorums.and(sets).and(objects).and(rollout).and(guard).map_err(|flaw| flaw.under("spec"))
     }
 
     /// Whatever a guard put into a set for good, its deploy tool would take out again.

@@ -33,11 +33,13 @@ pub(crate) mod order;
 pub(crate) mod placeholders;
 pub(crate) mod profile;
 mod require;
+mod rollout;
 pub(crate) mod sets;
 pub(crate) mod slot;
 pub(crate) mod stored;
 pub(crate) mod timing;
 pub(crate) mod waiver;
+mod window;
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
@@ -53,10 +55,12 @@ pub use self::document::schema;
 pub use self::expression::{Condition, Expression};
 pub use self::field::Field;
 pub use self::objects::{Fill, Name, ObjectPolicy};
+pub use self::rollout::{Metric, Prometheus, Rollout};
 pub use self::sets::{
     AdapterName, Claims, Replace, Resize, Role, Sentinel, SetPolicy, WhenChanged, WhenDeleted, WhenReused, WhenScaled,
 };
 pub use self::waiver::Waiver;
+pub use self::window::{Day, Window};
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectRef;
 use crate::planted::Bug;
@@ -74,6 +78,9 @@ pub struct Policy {
     pub paused: bool,
     /// How many members may be down at once, across all StatefulSets.
     pub budget: Budget,
+    /// A canary, a soak, metrics and maintenance windows.
+    #[serde(skip_serializing_if = "Rollout::is_default")]
+    pub rollout: Rollout,
     /// Rules that do not hold.
     pub waive: BTreeSet<Waiver>,
     /// Takes the place of the storage class of every claim and claim template.

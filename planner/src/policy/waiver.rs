@@ -48,6 +48,16 @@ pub enum Waiver {
     DisruptionBudget,
     /// A member gets empty volumes only while its adapter shows that its data is elsewhere.
     DataElsewhere,
+    /// A roll halts once a container of a pod that it has replaced restarts.
+    NoCrash,
+    /// Each restarted pod stays ready for the soak before the roll goes on.
+    Soak,
+    /// A roll stops after its canaries, until it is resumed.
+    Canary,
+    /// A ready member goes only within a maintenance window.
+    Window,
+    /// A member goes only while the policy's metrics are within their bounds.
+    Metrics,
 }
 
 impl Waiver {
@@ -71,6 +81,11 @@ impl Waiver {
             Self::OwnersKnown => "owners-known",
             Self::DisruptionBudget => "disruption-budget",
             Self::DataElsewhere => "data-elsewhere",
+            Self::NoCrash => "no-crash",
+            Self::Soak => "soak",
+            Self::Canary => "canary",
+            Self::Window => "window",
+            Self::Metrics => "metrics",
         }
     }
 }

@@ -15,7 +15,10 @@ impl Plan {
         });
         let notices =
             [("Waiting on", &self.waiting_on), ("Warning", &self.warnings)].into_iter().flat_map(|(label, all)| {
-                all.iter().map(move |notice| (label, format!("{}: {}", self.name_of(&notice.target), notice.text())))
+                all.iter().map(move |notice| {
+                    let next = if notice.next.is_empty() { String::new() } else { format!(". Next: {}", notice.next) };
+                    (label, format!("{}: {}{next}", self.name_of(&notice.target), notice.text()))
+                })
             });
         let notes = refusals.chain(notices).map(|(label, text)| format!("- **{label}:** {}", escape(&text)));
         blocks.push(notes.collect::<Vec<_>>().join("\n"));

@@ -1,5 +1,6 @@
 //! Plans and applications, for people to read.
 
+pub(crate) mod diagnosis;
 mod markdown;
 pub(crate) mod status;
 mod text;

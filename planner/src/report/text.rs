@@ -60,6 +60,7 @@ impl Plan {
             for notice in notices {
                 let text = format!("{}: {}", self.name_of(&notice.target), notice.text());
                 lines.push(format!("{} {}", paint(tone, label), printable(&text)));
+                lines.extend(notice.more_lines().map(|line| paint(DIM, &line)));
             }
         }
         lines.extend(unverified_note(self).map(|note| paint(DIM, &note)));

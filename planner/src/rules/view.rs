@@ -16,10 +16,11 @@ use crate::k8s::object::{NAMESPACE, Object, ObjectRef, content};
 use crate::k8s::request::{ApiError, Query, Request};
 use crate::plan::notice::Finding;
 use crate::plan::refusals::Refuse;
-use crate::policy::Policy;
 use crate::policy::hook::Hook;
+use crate::policy::{Metric, Policy};
 use crate::state::cascade::Cascades;
 use crate::state::facts::{Facts, Probe};
+use crate::state::metrics::{MetricQuery, Reading};
 use crate::state::observed::Observed;
 use crate::state::procedures::{Move, UnderWay};
 use crate::state::record::{Notes, Record};
@@ -51,6 +52,7 @@ pub(crate) struct Unanswered {
     /// By their keys.
     pub dry_runs: BTreeMap<String, Request>,
     pub probes: Vec<Arc<Probe>>,
+    pub metrics: BTreeSet<MetricQuery>,
 }
 
 /// What the server says of a write.
@@ -113,6 +115,15 @@ impl<'a> View<'a> {
         Err("it has not been asked".into())
     }
 
+    pub fn reading(&self, metric: &Metric) -> Reading {
+        let query = MetricQuery { path: metric.endpoint(self.desired.app.namespace()), query: metric.query.clone() };
+        if let Some(reply) = self.observed.metrics.get(&query) {
+            return Reading::of(metric, reply.as_ref());
+        }
+        self.unanswered.borrow_mut().metrics.insert(query);
+        Reading::Unknown("it has not been asked".into())
+    }
+
     /// What goes with each object of a namespace, or with each cluster-scoped one.
     pub fn cascades(&self, namespace: &str) -> Rc<Cascades<'a>> {
         let find = || {
@@ -143,7 +154,8 @@ impl<'a> View<'a> {
             Some(Err(error)) if error.code == 409 && request.is_create() => Verdict::Accepted(None),
             Some(Err(error)) if self.may_pass_later(&request.target, error) => Verdict::Failed(error),
             Some(Err(error)) => Verdict::Rejected(error),
-            None if self.is_for_plan || self.is_premature(&request.target) => Verdict::Unknown,
+            None if self.is_for_plan || self.desired.orders.skips_dry_runs => Verdict::Unknown,
+            None if self.is_premature(&request.target) => Verdict::Unknown,
             None => {
                 self.unanswered.borrow_mut().dry_runs.entry(key).or_insert_with(|| request.rehearsed());
                 Verdict::Unknown

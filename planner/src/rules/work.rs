@@ -9,6 +9,7 @@ use crate::plan::step::Step;
 use crate::plan::waits::Blocker;
 use crate::state::facts::HookCall;
 use crate::state::procedures::{Begun, Move, Recreate, Stage};
+use crate::state::roll::Replaced;
 
 pub(crate) struct Task {
     /// `None` for a pure wait.
@@ -66,6 +67,10 @@ pub(crate) struct Work {
     pub begins: Option<Begins>,
     /// Likewise: how this set's move stands from then on.
     pub moves: Option<(ObjectRef, Move)>,
+    /// Likewise: the pod whose successor the roll is to watch.
+    pub replaces: Option<Replaced>,
+    /// Likewise: the ConfigMap or Secret whose data changes, and the time.
+    pub reconfigures: Option<(ObjectRef, i64)>,
 }
 
 pub(crate) enum Begins {

@@ -43,10 +43,14 @@ impl Desired {
             stored_values: stored.map(|stored| stored.first_values.clone()).unwrap_or_default(),
             first_values: BTreeMap::new(),
         };
-        // Counts may be preserved, so members can be listed only after that.
-        completion.edit_each(Completion::override_and_preserve);
-        completion.edit_each(Completion::fill);
-        let first_values = if self.objects.is_empty() { completion.stored_values } else { completion.first_values };
+        let first_values = if self.has_manifests() {
+            // Counts may be preserved, so members can be listed only after that.
+            completion.edit_each(Completion::override_and_preserve);
+            completion.edit_each(Completion::fill);
+            completion.first_values
+        } else {
+            completion.stored_values
+        };
         let to_store = StoredPolicy { declared: declared.clone(), leftover, first_values };
         Cow::Owned(Self { to_store: (to_store != StoredPolicy::default()).then_some(to_store), ..completion.desired })
     }

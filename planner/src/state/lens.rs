@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use super::observed::Observed;
 use super::procedures::Stage;
 use super::record::{GUARD_LABEL, RECORD_KEY, Record};
-use super::wish::{self, BORROWED, COUNTS, MANAGERS_ANNOTATION, STRATEGY, WARM_UP, WISH_ANNOTATION, Wish, wanted_spec};
+use super::release;
+use super::wish::{self, COUNTS, MANAGERS_ANNOTATION, STRATEGY, WARM_UP, WISH_ANNOTATION, Wish, wanted_spec};
 use crate::input::desired::{Aim, Desired};
 use crate::input::digest::Digest;
 use crate::input::guard::{Guard, GuardedSet};
@@ -23,6 +24,7 @@ use crate::k8s::statefulset::{RETENTION, Strategy};
 use crate::policy::Policy;
 use crate::policy::app::{APP_LABEL, App};
 use crate::policy::document::StatefulApp;
+use crate::policy::stored::StoredPolicy;
 
 /// In place of OnDelete on a set that has no status yet, which `helm --wait` and Flux would take to be done.
 const HOLDING_ALL: Strategy = Strategy::Rolling { partition: i32::MAX.cast_unsigned() };
@@ -61,6 +63,9 @@ impl Lens {
         if let Aim::Converge { prune } = &mut lens.desired.aim {
             *prune = false;
         }
+        if desired.orders.is_temporary || record.is_some_and(|record| record.is_temporary) {
+            lens.show_temporary_record(policy, &named);
+        }
         lens.show_recreate();
         for id in &ids {
             lens.show_set(id, named.contains(id), desired);
@@ -71,6 +76,16 @@ impl Lens {
         lens.show_dry_runs();
         lens.desired.digest = Digest::of(lens.wanted.values().chain([&policy.to_json()]).collect());
         Some(lens)
+    }
+
+    /// As if the sets had been guarded all along, so that a plan has no step for taking them on.
+    fn show_temporary_record(&mut self, policy: &Policy, sets: &[ObjectRef]) {
+        let record = self.record.get_or_insert_default();
+        record.is_temporary = true;
+        record.inventory.extend(sets.iter().cloned());
+        record.policy = Some(StoredPolicy { declared: policy.clone(), ..StoredPolicy::default() });
+        self.desired.orders.is_temporary = true;
+        self.desired.guard.get_or_insert_default().is_ending |= self.desired.orders.is_abort;
     }
 
     fn show_recreate(&mut self) {
@@ -99,6 +114,8 @@ impl Lens {
         let is_under_way = self.record.as_ref().is_some_and(|record| record.procedures.involve(id));
         let has_wish = !matches!(wish, Ok(None));
         let is_taken = asked.guard.as_ref().is_some_and(|guard| guard.taken.contains_key(&id.name));
+        let release =
+            if self.desired.orders.is_temporary { release::with_no_webhook } else { release::behind_the_webhook };
         let release = stored.as_ref().filter(|_| !is_taken).map(release).unwrap_or_default();
         if (is_taken || !is_named) && !is_under_way && release.is_empty() {
             return;
@@ -173,7 +190,7 @@ impl Lens {
         new.put(&["spec"], target["spec"].take());
         wish::set_wish(&mut new, wish.as_ref());
         let (verb, body) = if is_create {
-            new.put(&["metadata", "annotations", MANAGERS_ANNOTATION], managers_of(stored).to_string());
+            new.put(&["metadata", "annotations", MANAGERS_ANNOTATION], json!(release::managers_of(stored)).to_string());
             (Verb::Create, new)
         } else {
             let mut patch = merge_patch(&content(stored.body()), &new);
@@ -199,7 +216,9 @@ impl Lens {
             let owners = if record["procedures"].is_null() { json!([owner]) } else { json!([]) };
             write.body.put(&["metadata", "ownerReferences"], owners);
         }
-        write.body.put(&["metadata", "labels", GUARD_LABEL], self.desired.app.name());
+        if !self.desired.orders.is_temporary {
+            write.body.put(&["metadata", "labels", GUARD_LABEL], self.desired.app.name());
+        }
         write.body.put(&["data", RECORD_KEY], record.to_string());
         write
     }
@@ -245,6 +264,7 @@ fn manifest_of(set: &Object, asked: &Desired) -> Object {
     let mut wanted = content(set.body());
     let proposed = asked.guard.as_ref().and_then(|guard| guard.proposed.get(set.id()));
     wanted.put(&["spec"], proposed.cloned().unwrap_or_else(|| wanted_spec(set.json())));
+    asked.orders.resize.iter().filter(|resize| resize.set == *set.id()).for_each(|resize| resize.apply_to(&mut wanted));
     if let Some(render) = asked.objects.get(set.id()) {
         wanted = Ownership::for_applying(render.json(), set).predict(render.json(), &wanted);
         wanted.put(&["metadata", "labels", APP_LABEL], set.label(APP_LABEL));
@@ -259,43 +279,4 @@ fn with_any_nudge(manifest: &Object, set: &Object) -> Object {
         return manifest.clone();
     }
     manifest.edited(|json| json.put(&["spec", WARM_UP], set.spec()[WARM_UP].clone()))
-}
-
-/// Drops the entries of ours that the webhook was not there to drop.
-fn disowning(set: &Object) -> Vec<Request> {
-    let mut json = json!({"metadata": {"managedFields": set.managed_fields()}});
-    wish::drop_our_managers(&mut json);
-    let (all, theirs) = (set.managed_fields(), json["metadata"]["managedFields"].items());
-    // The server takes an empty list to mean "no change".
-    if theirs.is_empty() || theirs.len() == all.items().len() {
-        return Vec::new();
-    }
-    vec![Request::patch(set, json!({"metadata": {"managedFields": theirs}}))]
-}
-
-fn managers_of(set: &Object) -> Value {
-    let mut json = json!({"metadata": {"managedFields": set.managed_fields()}});
-    wish::drop_our_managers(&mut json);
-    json["metadata"]["managedFields"].items().iter().filter(|it| it["subresource"] != "status").cloned().collect()
-}
-
-/// Ends a wish, and gives back what was borrowed. The spec has to change as the wish goes, or the set's controller
-/// would write no status, and the old one would go on saying `Reconciling`.
-fn release(set: &Object) -> Vec<Request> {
-    if set.annotation(WISH_ANNOTATION).is_none() {
-        return disowning(set);
-    }
-    let (wanted, mut last) = (wanted_spec(set.json()), set.spec().clone());
-    BORROWED.iter().for_each(|field| last.put(&[field], wanted[field].clone()));
-    let write = |from: &Value, to: &Value, wish: Option<Wish>| {
-        let metadata =
-            json!({"annotations": {WISH_ANNOTATION: wish.as_ref().map(Wish::text), MANAGERS_ANNOTATION: null}});
-        Request::patch(set, json!({"metadata": metadata, "spec": merge_patch(from, to)}))
-    };
-    if last != *set.spec() {
-        return vec![write(set.spec(), &last, None)];
-    }
-    let mut nudged = last.clone();
-    wish::nudge(&mut nudged);
-    vec![write(&last, &nudged, Some(Wish::between(&nudged, &wanted))), write(&nudged, &last, None)]
 }

@@ -7,6 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde_json::Value;
 
 use super::facts::{Facts, HookCall, Probe};
+use super::metrics::MetricQuery;
 use crate::input::placement::Known;
 use crate::k8s::object::{Object, ObjectRef};
 use crate::k8s::request::{ApiError, Query, Request, Verb};
@@ -40,6 +41,8 @@ pub enum Reply {
     DryRun(DryRun, Result<Value, ApiError>),
     /// What an application has said, or why it could not be asked.
     Facts(Arc<Probe>, Result<Facts, String>),
+    /// The body of Prometheus' reply, or why there is none.
+    Metric(MetricQuery, Result<Value, String>),
 }
 
 /// The cluster's objects, the time, and the server's answers to the planner's questions.
@@ -59,6 +62,7 @@ pub struct Observed {
     pub(crate) expiries: BTreeMap<String, i64>,
     /// By the name of each cluster.
     pub(crate) facts: BTreeMap<String, Result<Facts, String>>,
+    pub(crate) metrics: BTreeMap<MetricQuery, Result<Value, String>>,
     pub(crate) finished: Option<HookCall>,
 }
 
@@ -84,6 +88,7 @@ impl Observed {
             }
             Reply::DryRun(dry_run, result) => self.learn_verdict(dry_run, result),
             Reply::Facts(probe, facts) => self.facts.extend([(probe.cluster.clone(), facts)]),
+            Reply::Metric(query, reply) => self.metrics.extend([(query, reply)]),
         }
     }
 
@@ -100,9 +105,10 @@ impl Observed {
         self.dry_runs.insert(key, result.map(Object::new));
     }
 
-    /// Forgets all that no watch tells of: what applications have said, and the dry runs that have expired.
+    /// Forgets all that no watch tells of: what applications and Prometheus have said, and the dry runs that have expired.
     pub(crate) fn forget_facts(&mut self) {
         self.facts.clear();
+        self.metrics.clear();
         for (key, _) in self.expiries.extract_if(.., |_, expiry| *expiry <= self.now) {
             self.dry_runs.remove(&key);
         }

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::migration;
 use super::observed::Observed;
 use super::procedures::Procedures;
+use super::roll::Roll;
+use super::{gzip, migration};
 use crate::input::desired::Replacements;
-use crate::k8s::json::Json;
+use crate::input::orders::Resize;
+use crate::k8s::json::{Json, overlay};
 use crate::k8s::object::{Object, ObjectRef};
 use crate::k8s::ordinal::Ordinal;
 use crate::k8s::reader::read;
@@ -18,8 +20,16 @@ use crate::k8s::statefulset::Shape;
 use crate::policy::app::App;
 use crate::policy::stored::StoredPolicy;
 
-/// Version 2 differs from 1 only in how it keeps the procedures that are under way.
-const FORMAT_VERSION: i64 = 2;
+/// Version 2 differs from 1 only in how it keeps the procedures that are under way. Version 3 compresses its bulk.
+const FORMAT_VERSION: i64 = 3;
+/// Half of what a ConfigMap can hold.
+const LARGEST_PLAIN: usize = 512 << 10;
+const BULK: [&str; 2] = ["inventory", "notes"];
+/// On the record: who has paused the application, and when. It is no part of the data, so it takes no Lease to set it.
+/// A run that has not seen it fails to swap the record, and so starts nothing more.
+pub(crate) const PAUSED_ANNOTATION: &str = "stsplan.dev/paused";
+/// On the record: the step that its last writer was about to take.
+pub const PROGRESS_ANNOTATION: &str = "stsplan.dev/progress";
 /// On the record: its application's name.
 pub const RECORD_LABEL: &str = "stsplan.dev/record";
 /// On a guard's record too. Its sets have no label of ours, so this is how they are traced to it.
@@ -45,6 +55,14 @@ pub(crate) struct Record {
     /// What an unfinished `replace` has set out to do, so that to run it again replaces no member twice.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub replacing: Replacements,
+    /// What an unfinished `resize` has set out to do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resize: Option<Resize>,
+    #[serde(skip_serializing_if = "Roll::is_empty")]
+    pub roll: Roll,
+    /// It is for one command on a set that is nobody's application, and is deleted at its end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_temporary: bool,
     #[serde(rename = "terms", skip_serializing_if = "Option::is_none")]
     pub policy: Option<StoredPolicy>,
     /// What a later release has added. It is written back as it is.
@@ -118,6 +136,12 @@ pub(crate) struct Notes {
     /// By the UID of each pod that someone else is about to evict, the time after which that counts as given up.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub evictions: BTreeMap<String, i64>,
+    /// The `updateStrategy` of a set's manifest, as of its last change. While its roll is held, the set has another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Value>,
+    /// When we last changed the data of a ConfigMap or a Secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changed_at: Option<i64>,
     /// A Service keeps its old selector until its pods have been replaced.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub holds_selector: bool,
@@ -187,7 +211,14 @@ impl Record {
         let version = value.remove(&["formatVersion"]).unwrap_or_default();
         let record = match version.int() {
             1 => migration::from_version_1(value),
-            FORMAT_VERSION => read(&value, false),
+            2 => read(&value, false),
+            FORMAT_VERSION => {
+                let bulk = value.remove(&["bulk"]).and_then(|bulk| gzip::decompressed(bulk.text()));
+                let bulk =
+                    bulk.ok_or_else(|| Unreadable::Damaged("it has been edited, and bulk is not valid".into()))?;
+                overlay(&mut value, &bulk);
+                read(&value, false)
+            }
             _ => {
                 let cause = format!("it has format version {version}, and this stsplan reads up to {FORMAT_VERSION}");
                 return Err(Unreadable::Damaged(cause));
@@ -197,6 +228,20 @@ impl Record {
             Some(name) => Unreadable::Newer { place: flaw.place(), name: name.clone() },
             None => Unreadable::Damaged(format!("it has been edited, and {} is not valid", flaw.place())),
         })
+    }
+
+    /// Whether `restart` has pods left to replace.
+    pub fn has_restarts_due(&self) -> bool {
+        self.notes.values().any(|notes| !notes.restart.is_empty())
+    }
+
+    /// Forgets what commands have asked for. A roll of manifests keeps its canary, as it can still be resumed.
+    pub fn give_up(&mut self) {
+        if self.has_restarts_due() || !self.replacing.is_empty() {
+            self.roll = Roll::default();
+        }
+        self.notes.values_mut().for_each(|notes| notes.restart.clear());
+        (self.replacing, self.resize) = Default::default();
     }
 
     pub fn notes_on(&mut self, id: &ObjectRef) -> &mut Notes {
@@ -220,8 +265,14 @@ impl Record {
     pub fn write(&self, app: &App, observed: &Observed) -> Request {
         let mut value = json!(self);
         // The oldest version that can hold it, so that an earlier release can still read an application at rest.
-        value.put(&["formatVersion"], if self.procedures.is_empty() { 1 } else { FORMAT_VERSION });
-        let data = json!({RECORD_KEY: value.to_string()});
+        value.put(&["formatVersion"], if self.procedures.is_empty() { 1 } else { 2 });
+        let mut text = value.to_string();
+        if text.len() > LARGEST_PLAIN {
+            let bulk: Value = BULK.into_iter().filter_map(|field| Some((field, value.remove(&[field])?))).collect();
+            overlay(&mut value, &json!({"formatVersion": FORMAT_VERSION, "bulk": gzip::compressed(&bulk)}));
+            text = value.to_string();
+        }
+        let data = json!({RECORD_KEY: text});
         if let Some(stored) = observed.get(&app.record()) {
             return Request::patch(stored, json!({"data": data}));
         }
@@ -230,4 +281,9 @@ impl Record {
         body.put(&["data"], data);
         Request::new(Verb::Create, app.record(), body)
     }
+}
+
+/// The words of the pause that a person has set, if there is one.
+pub(crate) fn pause_of<'a>(app: &App, observed: &'a Observed) -> Option<&'a str> {
+    observed.get(&app.record())?.annotation(PAUSED_ANNOTATION)
 }

@@ -9,6 +9,7 @@ use super::observed::Observed;
 use super::record::RECORD_KEY;
 use crate::input::desired::Desired;
 use crate::k8s::json::Json;
+use crate::k8s::object::Object;
 use crate::k8s::secrets::{HIDDEN, decode_base64, each_secret};
 
 const LONGEST_MESSAGE: usize = 1000;
@@ -39,7 +40,20 @@ impl Scrubber {
         for id in desired.objects.keys() {
             needles.remove(&id.name);
         }
-        let mut needles: Vec<_> = needles.into_iter().collect();
+        Self::of(needles)
+    }
+
+    /// With the secret values of these objects too.
+    pub(crate) fn knowing<'a>(self, objects: impl Iterator<Item = &'a Object>) -> Self {
+        let mut needles = BTreeSet::from_iter(self.needles);
+        for object in objects {
+            each_secret(&mut object.body().clone(), &mut |_, value| needles.extend(spellings(value.text())));
+        }
+        Self::of(needles)
+    }
+
+    fn of(needles: BTreeSet<String>) -> Self {
+        let mut needles = Vec::from_iter(needles);
         needles.sort_by_key(|needle| std::cmp::Reverse(needle.len()));
         Self { needles }
     }

@@ -88,7 +88,7 @@ fn a_narrower_selector_comes_after_the_roll_and_the_rest_of_the_service_before_i
         last.target.kind == "Service" && last.diff.contains("+    role: data") && !last.diff.contains("81"),
         "{last:?}"
     );
-    assert_eq!(plan.warnings, []);
+    assert_eq!(cluster.warnings(&narrow), ["late-crash"]);
     cluster.apply(&narrow);
     assert_eq!(cluster.steps(&[&set("web"), &service("web")])[0], "update Service/web");
 }
@@ -105,7 +105,9 @@ fn a_service_moves_to_another_workload_once_that_is_ready() {
 fn a_loss_of_endpoints_that_no_order_avoids_is_named() {
     let (web, selecting) = (set("web").with(ROLE, "a"), service("web").with(SELECTED_ROLE, "a"));
     let mut cluster = Cluster::with(&[&web, &selecting]);
-    let mut warning = |objects: &[&Value]| cluster.plan(objects).warnings.remove(0).message;
+    let mut warning = |objects: &[&Value]| {
+        cluster.plan(objects).warnings.into_iter().find(|it| it.target.kind == "Service").unwrap().message
+    };
     assert!(
         warning(&[&web.with(ROLE, "b"), &selecting.with(SELECTED_ROLE, "b")]).contains("until its new pods are up")
     );

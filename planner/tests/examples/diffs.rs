@@ -21,7 +21,7 @@ fn configuration_that_changes_under_pods_that_stay_is_warned_of() {
         set("web").with("/spec/template/spec/volumes", json!([{"name": "auth", "secret": {"secretName": "auth"}}]));
     let mut cluster = Cluster::with(&[&web, &secret("auth", "old"), &secret("unused", "old")]);
     assert_eq!(cluster.warnings(&[&web, &secret("auth", "new")]), ["config-without-restart"]);
-    assert_eq!(cluster.warnings(&[&web.with(IMAGE, "app:2"), &secret("auth", "new")]), [""; 0]);
+    assert_eq!(cluster.warnings(&[&web.with(IMAGE, "app:2"), &secret("auth", "new")]), ["late-crash"]);
     assert_eq!(cluster.warnings(&[&web, &secret("auth", "old"), &secret("unused", "new")]), [""; 0]);
 }
 

@@ -3,6 +3,7 @@
 mod adapters;
 mod approvals;
 mod cascades;
+mod commands;
 mod dependents;
 mod diffs;
 mod fuzz;
@@ -18,6 +19,7 @@ mod other_writers;
 mod policy;
 mod policy_input;
 mod quorums;
+mod rollouts;
 mod sets;
 mod unfinished;
 mod unknowns;
@@ -55,8 +57,13 @@ impl Cluster {
     /// Also returns the pods that went down, in order. No promise may be broken.
     #[track_caller]
     fn try_apply(&mut self, objects: &[&Value], faults: &[(usize, Fault)]) -> (Outcome, Vec<String>) {
+        self.run(&desired(objects), faults)
+    }
+
+    #[track_caller]
+    fn run(&mut self, desired: &Desired, faults: &[(usize, Fault)]) -> (Outcome, Vec<String>) {
         let mut trial = Trial::new(self.0.clone(), 0);
-        let outcome = trial.apply(&desired(objects), faults);
+        let outcome = trial.apply(desired, faults);
         assert_eq!(trial.violation(), None, "{:#?}", trial.history());
         self.0 = trial.world().clone();
         self.0.settle();
@@ -76,7 +83,10 @@ impl Cluster {
         loop {
             match next(desired, &observed) {
                 Next::Act(pass) => return (observed, *pass),
-                Next::Ask(Questions { queries, dry_runs, probes }) => {
+                Next::Ask(Questions { queries, dry_runs, probes, metrics }) => {
+                    for query in metrics {
+                        learn(&mut observed, Reply::Metric(query, Ok(seam::model::metric(&self.0))));
+                    }
                     for probe in probes {
                         let facts = seam::model::facts(&mut self.0, &probe);
                         learn(&mut observed, Reply::Facts(probe, facts));
@@ -134,6 +144,11 @@ impl Cluster {
             }
             other => panic!("{other:?}"),
         }
+    }
+
+    /// The rules that hold up the first step. The text of a wait for a pod that is not ready names none.
+    fn holding_rules(&mut self, objects: &[&Value]) -> Vec<&'static str> {
+        self.plan(objects).waiting_on.iter().filter_map(|wait| wait.rule).collect()
     }
 
     /// What fails stays so.

@@ -54,8 +54,9 @@ fn a_waived_budget_passes_another_sets_sick_pod_but_a_bad_image_still_stops_at_o
     let mut cluster = Cluster::with(&[&set("web"), &other]);
     cluster.fail("other-0");
     let broken = set("web").with(IMAGE, "broken:1");
-    assert!(cluster.stall(&[&broken, &other]).0.ends_with("[budget]"));
-    assert_eq!(cluster.warnings(&[&broken, &other, &waiving]), ["waived"]);
+    assert!(cluster.stall(&[&broken, &other]).0.ends_with("[pod-not-ready]"));
+    assert_eq!(cluster.holding_rules(&[&broken, &other]), ["budget"]);
+    assert_eq!(cluster.warnings(&[&broken, &other, &waiving]), ["late-crash", "waived"]);
     let (wait, down) = cluster.stall(&[&broken, &other, &waiving]);
     assert!(wait.ends_with("[updated-ready]") && down == ["web-2"], "{wait} {down:?}");
 }
@@ -173,7 +174,7 @@ fn a_change_of_configuration_restarts_each_pod_once_and_turning_that_on_restarts
     assert_eq!(start.apply(&[&web, &config("settings", "1").with("/metadata/labels/a", "b"), &restarts]), [""; 0]);
 
     let changed = [&web, &config("settings", "2"), &restarts];
-    assert!(start.plan(&changed).restarts().len() == 3 && start.warnings(&changed).is_empty());
+    assert!(start.plan(&changed).restarts().len() == 3 && start.warnings(&changed) == ["late-crash"]);
     for point in 0..8 {
         let mut cluster = start.clone();
         let (_, before) = cluster.try_apply(&changed, &[(point, Fault::Abandon)]);
@@ -309,8 +310,10 @@ fn a_waived_budget_still_lets_no_member_leave_while_another_zone_is_down() {
     let zones = policy(json!({"budget": {"zoneLabel": "zone"}, "waive": ["budget"]}));
     let mut cluster = Cluster::with(&[&in_zone("a"), &in_zone("b"), &zones]);
     cluster.fail("a-0");
-    let (waits, down) = cluster.stall(&[&in_zone("a"), &in_zone("b").with(REPLICAS, 2), &zones]);
-    assert!(waits.contains("Pod/a-0") && waits.ends_with("[zone]") && down.is_empty(), "{waits}");
+    let smaller = [&in_zone("a"), &in_zone("b").with(REPLICAS, 2), &zones];
+    let (waits, down) = cluster.stall(&smaller);
+    assert!(waits.contains("Pod/a-0") && down.is_empty(), "{waits}");
+    assert_eq!(cluster.holding_rules(&smaller), ["zone"]);
     assert_eq!(cluster.all("Pod").len(), 6);
 }
 

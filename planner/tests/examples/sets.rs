@@ -95,7 +95,7 @@ fn a_budget_protects_pods_that_run_unready_until_it_says_otherwise() {
 
 #[test]
 fn one_or_two_members_have_their_outage_named() {
-    for (replicas, expected) in [(1, &["outage"][..]), (2, &["outage"]), (3, &[])] {
+    for (replicas, expected) in [(1, &["outage"][..]), (2, &["late-crash", "outage"]), (3, &["late-crash"])] {
         let web = set("web").with(REPLICAS, replicas);
         assert_eq!(Cluster::with(&[&web]).warnings(&[&web.with(IMAGE, "app:2")]), expected);
     }
@@ -187,7 +187,7 @@ fn a_record_of_a_later_format_is_refused_and_one_of_this_format_is_read() {
         cluster.edit("ConfigMap", 0, "/data/record.json", record(version));
         assert_eq!(cluster.steps(&[&set("web")]), ["delete Service/old"]);
     }
-    cluster.edit("ConfigMap", 0, "/data/record.json", record(3));
+    cluster.edit("ConfigMap", 0, "/data/record.json", record(4));
     assert_eq!(cluster.refusals(&[&set("web")]), ["unreadable-record"]);
 }
 

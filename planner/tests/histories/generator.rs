@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use stsplan_planner::policy::Waiver;
 use stsplan_planner::seam::model::{Fault, Tool};
 
-use crate::scenario::{self, AppSpec, Edit, PolicySpec, SetSpec, rare};
+use crate::scenario::{self, AppSpec, Edit, PolicySpec, RolloutSpec, SetSpec, rare};
 
 const IMAGES: &[&str] = &[
     "app:2",
@@ -20,6 +20,7 @@ const IMAGES: &[&str] = &[
     "broken:1",
     "missing:1",
     "forbidden:1",
+    "app:flaky",
 ];
 
 /// Every rule, as the published schema lists them.
@@ -109,6 +110,7 @@ fn outside_event() -> impl Strategy<Value = Fault> {
         1 => Just(Fault::FirstRelease),
         2 => Just(Fault::CopiesFail),
         2 => Just(Fault::FinalizerRemoved),
+        2 => Just(Fault::NoMetrics),
     ]
 }
 
@@ -144,6 +146,12 @@ fn edits() -> impl Strategy<Value = Vec<Edit>> {
 
 fn method() -> impl Strategy<Value = &'static str> + Clone {
     proptest::sample::select(&["Copy", "Copy", "Resync"][..])
+}
+
+fn rollout() -> impl Strategy<Value = RolloutSpec> {
+    let sometimes = || proptest::bool::weighted(0.15);
+    (proptest::option::weighted(0.15, 1..3u32), sometimes(), sometimes(), sometimes())
+        .prop_map(|(canary, soaks, has_window, has_metric)| RolloutSpec { canary, soaks, has_window, has_metric })
 }
 
 fn role() -> impl Strategy<Value = &'static str> {
@@ -184,7 +192,10 @@ fn change() -> impl Strategy<Value = Change> {
 
 pub fn tree() -> impl Strategy<Value = Tree> {
     let extras = (
-        proptest::option::weighted(0.65, scenario::policy()),
+        proptest::option::weighted(
+            0.65,
+            (scenario::policy(), rollout()).prop_map(|(it, rollout)| PolicySpec { rollout, ..it }),
+        ),
         proptest::option::weighted(0.4, role()),
         proptest::option::weighted(0.2, Just(0)),
         proptest::option::weighted(0.25, method()),

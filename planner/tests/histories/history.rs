@@ -128,11 +128,24 @@ impl History {
             Ok(()) => (self.trial.apply(&goal, faults), self.trial.refusals().to_vec()),
             Err(ending) => ending,
         };
+        self.resume(&goal);
         match self.trial.violation() {
             Some(violation) => Err(violation.to_string()),
             None => self.follow_sizes(),
         }
         .map_err(|what| self.failure(what))
+    }
+
+    /// A person resumes each roll that has stopped at a canary or a crash. There is at most one stop for each pod.
+    fn resume(&mut self, goal: &Desired) {
+        for _ in 0..2 * self.all("Pod").len() {
+            let Outcome::Stalled(waits) = &self.outcome else { return };
+            if !waits.iter().any(|(code, _)| ["canary", "pod-crashed"].contains(code)) {
+                return;
+            }
+            let resumed = seam::Present::new(goal, &observed(self.state())).resuming(goal.clone());
+            (self.outcome, self.refusals) = (self.trial.apply(&resumed, &[]), self.trial.refusals().to_vec());
+        }
     }
 
     fn guard(&self) -> Desired {

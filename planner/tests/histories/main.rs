@@ -68,7 +68,7 @@ fn the_promises_hold_in_every_history() {
         ("action:", 13),
         ("command:", 6),
         ("eviction:", 3),
-        ("fault:", 23),
+        ("fault:", 24),
         ("hook:", 8),
         ("refusal:", 8),
         ("stop:", 1),

@@ -93,6 +93,16 @@ fn ignoring(rule: Waiver) -> Case {
         Waiver::DataElsewhere => {
             ("lost its volumes", |tree| has_change(tree, |it| matches!(it.command, Command::Replace(_))))
         }
+        Waiver::NoCrash => ("against the rule no-crash", |tree| {
+            has_change(tree, |it| edits(it, |it| matches!(it, Edit::Image(_, "app:flaky"))))
+        }),
+        Waiver::Soak => ("against the rule soak", |tree| has_policy(tree, |it| it.rollout.soaks && it.budget == 1)),
+        Waiver::Canary => ("against the rule canary", |tree| has_policy(tree, |it| it.rollout.canary.is_some())),
+        Waiver::Window => ("against the rule window", |tree| has_policy(tree, |it| it.rollout.has_window)),
+        Waiver::Metrics => ("against the rule metrics", |tree| {
+            has_policy(tree, |it| it.rollout.has_metric)
+                && has_change(tree, |it| it.prelude == Some(Fault::NoMetrics) && rolls(it))
+        }),
         rule => panic!("no fault is planted for the rule {rule}"),
     };
     Case(Bug::Ignores(rule.name()), words, is_worth_playing)

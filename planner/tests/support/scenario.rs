@@ -67,6 +67,16 @@ pub struct PolicySpec {
     pub is_paused: bool,
     pub when_changed: Option<&'static str>,
     pub resizes_in_place: bool,
+    pub rollout: RolloutSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RolloutSpec {
+    pub canary: Option<u32>,
+    pub soaks: bool,
+    /// It is closed at the model's start.
+    pub has_window: bool,
+    pub has_metric: bool,
 }
 
 /// Those after `tidb` stand for declared adapters.
@@ -116,6 +126,7 @@ pub fn policy() -> impl Strategy<Value = PolicySpec> {
             is_paused: false,
             when_changed: None,
             resizes_in_place: false,
+            rollout: RolloutSpec::default(),
         }
     })
 }
@@ -355,7 +366,14 @@ impl PolicySpec {
         };
         let names: Vec<_> = sets.iter().map(|set| set.name).collect();
         let order = json!([{"name": "StatefulSet/db", "after": ["StatefulSet/db-1"]}]);
+        let RolloutSpec { canary, soaks, has_window, has_metric } = self.rollout;
+        let rollout = json!({
+            "canary": canary, "soak": soaks.then_some("30s"),
+            "windows": has_window.then(|| json!([{"start": "23:00", "end": "22:00", "timeZone": "UTC"}])),
+            "metrics": has_metric.then(|| json!([{"prometheus": {"service": "prometheus"}, "query": "errors", "max": 0}])),
+        });
         let spec = json!({
+            "rollout": rollout,
             "paused": self.is_paused,
             "budget": {"maxUnavailable": self.budget, "zoneLabel": self.has_zones.then_some("zone")},
             "quorums": self.quorum.map(|size| json!([{"name": "voters", "sets": names, "minSize": size}])),

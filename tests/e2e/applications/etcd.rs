@@ -209,3 +209,25 @@ fn it_is_reached_over_tls_on_a_named_port_and_only_with_the_right_certificates()
         start(&sandbox, &with_tls(tls)).waits_for(obstacle);
     }
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn its_leader_hands_over_when_asked_and_nothing_restarts() {
+    let sandbox = Sandbox::direct();
+    apply(&sandbox, &example());
+    let (first, watch) = (leader(&sandbox), sandbox.watch());
+    let roles = || {
+        let status = sandbox.run("stsplan status --app etcd -o json").exits(0).json();
+        assert_eq!(status["health"], json!([{"cluster": "etcd", "healthy": true}]));
+        let pods = status["sets"][0]["pods"].as_array().unwrap();
+        pods.iter().filter(|pod| pod["role"] == "leader").map(|pod| pod["name"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(roles(), [&*first]);
+    sandbox.run(&format!("stsplan handover {first} --yes")).exits(0).says("(handover): done");
+    let second = leader(&sandbox);
+    assert_ne!(second, first);
+    assert_eq!(roles(), [&*second]);
+    sandbox.run(&format!("stsplan handover {first} --yes")).exits(0).says("[not-leader]");
+    assert_eq!(leader(&sandbox), second);
+    watch.history().assert_rolled(&[]);
+}

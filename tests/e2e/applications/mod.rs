@@ -7,6 +7,7 @@ mod health;
 mod opensearch;
 mod operator;
 mod postgres;
+mod prometheus;
 mod redis_cluster;
 mod redis_sentinel;
 mod redis_slots;

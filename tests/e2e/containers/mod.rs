@@ -1,6 +1,7 @@
 //! Tests whose pods are real containers. They run on any cluster whose default storage class grows online.
 
 mod changes;
+mod crashes;
 mod in_place;
 mod kills;
 mod lab_storage;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{ALL_THREE, installed};
-use crate::harness::{Call, Fate, Sandbox, eventually, side_by_side};
+use crate::harness::{Call, Fate, Running, Sandbox, eventually, side_by_side};
 use crate::manifests::*;
 
 type Filter = fn(&Call) -> bool;
@@ -112,24 +112,31 @@ fn death_after_any_request_loses_nothing() {
     assert!(requests >= 20, "{requests}");
     side_by_side(requests, 4, |index| {
         grow_and_roll(|sandbox| {
-            let mut seen = 0;
-            sandbox.proxy.script(move |call| {
-                let is_dead = seen > index;
-                seen += usize::from(counts(call));
-                match () {
-                    () if is_dead => Fate::Drop,
-                    () if seen > index => Fate::Hang,
-                    () => Fate::Pass,
-                }
-            });
-            let mut apply = sandbox.start_apply(&[&new()]);
-            eventually("the last request has landed", || sandbox.proxy.has_hung() || apply.has_ended());
-            let first = apply.kill();
-            sandbox.break_lease();
-            sandbox.proxy.pass_all();
+            dies_after(sandbox, index + 1, counts, || sandbox.start_apply(&[&new()]));
             let second = sandbox.try_apply(&[&new()]);
-            assert_eq!(second.code, Some(0), "after request {index}:\n{}\n{}", first.text(), second.text());
+            assert_eq!(second.code, Some(0), "after request {index}:\n{}", second.text());
         });
     });
     println!("died after each of {requests} requests");
+}
+
+/// Kills a command once the server has carried out so many of the requests that count. False if it has ended before.
+pub fn dies_after(sandbox: &Sandbox, requests: usize, counts: Filter, start: impl FnOnce() -> Running) -> bool {
+    let mut seen = 0;
+    sandbox.proxy.script(move |call| {
+        let is_dead = seen >= requests;
+        seen += usize::from(counts(call));
+        match () {
+            () if is_dead => Fate::Drop,
+            () if seen >= requests => Fate::Hang,
+            () => Fate::Pass,
+        }
+    });
+    let mut command = start();
+    eventually("the request has been made", || sandbox.proxy.has_hung() || command.has_ended());
+    let has_died = sandbox.proxy.has_hung();
+    command.kill();
+    sandbox.proxy.pass_all();
+    sandbox.break_lease();
+    has_died
 }

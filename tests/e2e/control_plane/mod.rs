@@ -2,6 +2,7 @@
 
 mod admission;
 mod adoption;
+mod any_set;
 mod client;
 mod commands;
 mod controller;
@@ -9,12 +10,15 @@ mod corpus;
 mod derived;
 mod faults;
 mod guard;
+mod history;
 mod immutable;
+mod interruptions;
 mod kinds;
 mod model;
 mod moves;
 mod order;
 mod other_writers;
+mod pipelines;
 mod quantities;
 mod rollouts;
 mod secrets;

@@ -10,6 +10,7 @@ mod disruption;
 mod guard;
 mod limits;
 mod outcome;
+mod pace;
 mod volumes;
 mod writes;
 
@@ -21,6 +22,7 @@ use serde_json::Value;
 
 use self::cluster::{Cluster, Name, items, name_of};
 use self::disruption::Disruptions;
+use self::pace::Pace;
 use self::volumes::Contents;
 use super::journal::Change;
 use crate::k8s::object::{Object, ObjectRef};
@@ -102,6 +104,7 @@ pub(super) struct Checker {
     cluster: Cluster,
     disruptions: Disruptions,
     contents: Contents,
+    pub pace: Pace,
     /// When the command began, a move was on record, and its switch had begun.
     was_moving: bool,
     was_switching: bool,
@@ -157,6 +160,7 @@ impl Checker {
             frames: vec![cluster.readiness().into()],
             cluster,
             contents: Contents::default(),
+            pace: Pace::default(),
             was_moving: false,
             was_switching: false,
             moving: Vec::new(),
@@ -260,6 +264,7 @@ impl Checker {
             && !limits::is_waived(&policy, "paused")
             && self.procedures()["recreate"].is_null();
         self.restarts.clear();
+        self.pace = Pace::begin(self.record()["roll"]["isPastCanary"] == true);
         self.sets_that_delete.extend(self.manifests.iter().filter(|m| deletes_claims(m.json())).map(name_of));
         let discards = |set: &&Object| {
             items(&policy["sets"])
@@ -419,10 +424,16 @@ impl Checker {
             self.judge(actor, change);
             self.cluster.update(change);
         }
+        let were_ready = before.clone();
         let verdict = self.disruptions.after(before, actor, &changes, &self.cluster, &self.manifests, self.position);
         match verdict {
             Ok(_) if self.command == Command::Unguard => {}
-            Ok(taken) => taken.into_iter().for_each(|pod| self.judge_restart(pod)),
+            Ok(taken) => {
+                for pod in taken {
+                    self.judge_pace(&pod, were_ready.contains(&pod));
+                    self.judge_restart(pod);
+                }
+            }
             Err((promise, message)) => self.broken(promise, message),
         }
         if matches!(actor, Actor::Outsider | Actor::Drain { .. }) && !changes.is_empty() {

@@ -22,6 +22,19 @@ pub(crate) enum Disruption {
     DrainUnderWay,
     /// It has left the set, and its pod is deleted because the controller never would.
     PodRemoval,
+    /// It hands over because someone has asked for that, and stays.
+    Handover,
+}
+
+/// What a careful roll waits for. It is the same for each member of the application.
+#[derive(Default)]
+pub(crate) struct Pace {
+    pub crashes: Vec<Blocker>,
+    pub soak: Vec<Blocker>,
+    pub canary: Vec<Blocker>,
+    pub window: Vec<Blocker>,
+    pub failing_metrics: Vec<Blocker>,
+    pub unknown_metrics: Vec<Blocker>,
 }
 
 pub(crate) struct Candidate<'a> {
@@ -37,6 +50,7 @@ pub(crate) struct Candidate<'a> {
     /// Those of the whole application.
     pub outages: Vec<&'a Outage>,
     pub quorums: &'a [Tally],
+    pub pace: &'a Pace,
 }
 
 /// How the candidate's set stands.

@@ -1,8 +1,8 @@
 //! The gates that a member has to pass before it is taken down. A new gate is one function, and one row of the table.
 
-use Disruption::{DrainUnderWay, PodRemoval, Replace, Restart, ScaleDown};
+use Disruption::{DrainUnderWay, Handover, PodRemoval, Replace, Restart, ScaleDown};
 
-use super::candidate::{ApplicationStanding, Candidate, Disruption, SetStanding};
+use super::candidate::{ApplicationStanding, Candidate, Disruption, Pace, SetStanding};
 use super::outage::{Absentee, MOST_BLOCKERS, Outage, Tally, blockers_of};
 use crate::k8s::object::ObjectRef;
 use crate::k8s::pod::Health;
@@ -33,14 +33,16 @@ const LEAVE: &[Disruption] = &[ScaleDown, DrainUnderWay];
 const RESTART_OR_LEAVE: &[Disruption] = &[Restart, Replace, ScaleDown, DrainUnderWay];
 /// Data that is on the move is itself ill health, so these gates don't hold a drain that has started.
 const START: &[Disruption] = &[Restart, Replace, ScaleDown];
+const RESTART_LEAVE_OR_HANDOVER: &[Disruption] = &[Restart, Replace, ScaleDown, DrainUnderWay, Handover];
+const START_OR_HANDOVER: &[Disruption] = &[Restart, Replace, ScaleDown, Handover];
 
 /// In order: a wait names the first that is shut.
-const GATES: [Gate; 16] = [
+const GATES: [Gate; 21] = [
     gate("controller-caught-up", None, LEAVE, controller_has_caught_up),
     gate("no-pod-terminating", None, EVERY, no_pod_is_terminating),
     gate("no-member-leaving", None, LEAVE, no_member_is_leaving),
     gate("no-replacement-due", None, COMES_BACK, no_replacement_is_due),
-    gate("member-answered", Some(Waiver::ClusterHealthy), RESTART_OR_LEAVE, member_has_answered),
+    gate("member-answered", Some(Waiver::ClusterHealthy), RESTART_LEAVE_OR_HANDOVER, member_has_answered),
     gate("updated-pods-ready", Some(Waiver::UpdatedReady), COMES_BACK, updated_pods_are_ready),
     gate("budget-has-room", Some(Waiver::Budget), COMES_BACK, budget_has_room),
     gate("rest-ready", Some(Waiver::Budget), &[ScaleDown, DrainUnderWay, PodRemoval], the_rest_are_ready),
@@ -48,10 +50,15 @@ const GATES: [Gate; 16] = [
     gate("not-last-copy", Some(Waiver::Drain), LEAVE, it_is_not_the_last_copy),
     gate("data-elsewhere", Some(Waiver::DataElsewhere), &[Replace], data_is_elsewhere),
     gate("majority-stays", Some(Waiver::Quorum), RESTART_OR_LEAVE, majority_stays),
-    gate("others-answer-ready", Some(Waiver::ClusterHealthy), RESTART_OR_LEAVE, other_members_answer_ready),
-    gate("cluster-healthy", Some(Waiver::ClusterHealthy), START, cluster_is_healthy),
-    gate("leader-known", Some(Waiver::Handover), START, leader_is_known),
+    gate("others-answer-ready", Some(Waiver::ClusterHealthy), RESTART_LEAVE_OR_HANDOVER, other_members_answer_ready),
+    gate("cluster-healthy", Some(Waiver::ClusterHealthy), START_OR_HANDOVER, cluster_is_healthy),
+    gate("leader-known", Some(Waiver::Handover), START_OR_HANDOVER, leader_is_known),
     gate("next-pod-admitted", Some(Waiver::PodAdmitted), COMES_BACK, next_pod_is_admitted),
+    gate("no-crash", Some(Waiver::NoCrash), COMES_BACK, |it| while_it_serves(it, &it.pace.crashes)),
+    gate("soaked", Some(Waiver::Soak), COMES_BACK, |it| while_it_serves(it, &it.pace.soak)),
+    gate("canary-passed", Some(Waiver::Canary), COMES_BACK, |it| while_it_serves(it, &it.pace.canary)),
+    gate("window-open", Some(Waiver::Window), START, |it| while_it_serves(it, &it.pace.window)),
+    gate("metrics-in-bounds", Some(Waiver::Metrics), START, metrics_are_in_bounds),
 ];
 
 /// What the first gate that is shut waits for. `None` if all are open.
@@ -136,7 +143,9 @@ fn no_other_zone_is_down(candidate: &Candidate<'_>) -> Vec<Blocker> {
     // As under the budget, members that are to leave don't block each other's removal.
     let counts = |outage: &Outage| match candidate.disruption {
         Restart | Replace => outage.spends_budget,
-        ScaleDown | DrainUnderWay | PodRemoval => outage.is_staying() && outage.blocker.target != candidate.pod,
+        ScaleDown | DrainUnderWay | PodRemoval | Handover => {
+            outage.is_staying() && outage.blocker.target != candidate.pod
+        }
     };
     blockers_of(candidate.outages_where(|outage| counts(outage) && is_elsewhere(outage)))
 }
@@ -234,5 +243,20 @@ fn next_pod_is_admitted(candidate: &Candidate<'_>) -> Vec<Blocker> {
             vec![Wait::PodUnchecked(why.clone()).on(candidate.set.id)]
         }
         Some(_) | None => OPEN,
+    }
+}
+
+/// A member that is not ready has nothing to lose, so its repair does not wait for a person or for the night.
+fn while_it_serves(candidate: &Candidate<'_>, blockers: &[Blocker]) -> Vec<Blocker> {
+    if candidate.is_ready() { blockers.into() } else { OPEN }
+}
+
+/// A member that is not ready may be why a metric is bad. But no data holds all that is not provably down.
+fn metrics_are_in_bounds(candidate: &Candidate<'_>) -> Vec<Blocker> {
+    let Pace { failing_metrics, unknown_metrics, .. } = candidate.pace;
+    match candidate.health {
+        None | Some(Health::Down | Health::Terminating) => OPEN,
+        Some(Health::Unready) => unknown_metrics.clone(),
+        Some(Health::Available | Health::WarmingUp) => [&failing_metrics[..], unknown_metrics].concat(),
     }
 }

@@ -36,12 +36,12 @@ pub(crate) fn sources(workload: &Object) -> BTreeSet<ObjectRef> {
 }
 
 /// A place in a pod's spec that names a ConfigMap or a Secret.
-pub(super) struct Reference {
+pub(crate) struct Reference {
     pub id: ObjectRef,
     pub is_optional: bool,
 }
 
-pub(super) fn references(value: &Value, namespace: &str) -> Vec<Reference> {
+pub(crate) fn references(value: &Value, namespace: &str) -> Vec<Reference> {
     let mut found: Vec<_> = value.items().iter().flat_map(|item| references(item, namespace)).collect();
     for (key, child) in value.entries() {
         let name = child["name"].as_str().or(child["secretName"].as_str());

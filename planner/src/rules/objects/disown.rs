@@ -31,7 +31,7 @@ fn helm_member<'a>(view: &View<'a>) -> Option<&'a Object> {
 
 pub(crate) fn refusals(view: &View<'_>) -> Option<Finding> {
     let (record, id) = (view.record?, view.desired.app.record());
-    let has_restarts_due = record.notes.values().any(|notes| notes.holds_selector || !notes.restart.is_empty());
+    let has_restarts_due = record.has_restarts_due() || record.notes.values().any(|notes| notes.holds_selector);
     if stateful_app::is_kept_by_a_controller(view) {
         Some(Refuse::ControllerOwned.at(&id, ""))
     } else {

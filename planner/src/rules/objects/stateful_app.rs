@@ -13,24 +13,56 @@ use crate::plan::refusals::Refuse;
 use crate::plan::step::{Action, Step};
 use crate::plan::waits::{Blocker, Wait};
 use crate::plan::warnings::Warn;
+use crate::policy::Waiver;
 use crate::policy::document::StatefulApp;
 use crate::policy::stored::StoredPolicy;
-use crate::policy::{Policy, Waiver};
 use crate::rules::rule::Rule;
 use crate::rules::view::View;
 use crate::rules::work::{Task, Work};
+use crate::state::record::pause_of;
 
 /// Under a pause, this wait takes the place of all work but a recreate that is under way.
-const PAUSED: Rule<fn(&Policy) -> Option<Wait>> =
-    Rule { name: "paused", waiver: Some(Waiver::Paused), check: |policy| policy.paused.then_some(Wait::Paused) };
+const PAUSED: Rule<fn(&View<'_>) -> Option<Wait>> = Rule {
+    name: "paused",
+    waiver: Some(Waiver::Paused),
+    check: |view| {
+        let orders = &view.desired.orders;
+        let is_lifted = |pause: &&str| orders.is_abort || orders.resumption.pause.as_deref() == Some(*pause);
+        let by_hand = pause_of(&view.desired.app, view.observed).filter(|pause| !is_lifted(pause));
+        view.policy().paused.then_some(Wait::Paused).or(by_hand.map(|who| Wait::PausedBy(who.into())))
+    },
+};
 
-fn id(view: &View<'_>) -> ObjectRef {
+pub(crate) fn id(view: &View<'_>) -> ObjectRef {
     StatefulApp::id(view.desired.app.namespace(), view.desired.app.name())
 }
 
 pub(crate) fn pause(view: &View<'_>) -> Option<Blocker> {
     let check = PAUSED.in_force(view.policy())?;
-    Some(check(view.policy())?.on(&id(view)))
+    Some(check(view)?.on(&id(view)).under(Waiver::Paused))
+}
+
+/// The pause that this run ends, with its next write of the record.
+pub(crate) fn lifted_pause<'a>(view: &View<'a>) -> Option<&'a str> {
+    pause_of(&view.desired.app, view.observed).filter(|it| view.desired.orders.resumption.pause.as_deref() == Some(*it))
+}
+
+/// The step that shows what a person ends or lets pass. Its only write is that of the record.
+pub(crate) fn steering(view: &View<'_>) -> Option<Task> {
+    let (record, orders) = (view.record?, &view.desired.orders);
+    let roll = record.roll.clone().resumed(&orders.resumption);
+    let pause = lifted_pause(view).map(|who| format!("end the pause by {who}"));
+    let parts = [
+        (roll.is_past_canary != record.roll.is_past_canary, "go past the canary"),
+        (roll.accepted_crashes != record.roll.accepted_crashes, "let the crashes so far pass"),
+        (orders.is_abort && record.has_restarts_due(), "give up the restarts that are left"),
+        (orders.is_abort && !record.replacing.is_empty(), "give up the replace"),
+        (orders.is_abort && record.resize.is_some(), "give up the resize"),
+    ];
+    let parts = parts.into_iter().filter(|(is_due, _)| *is_due).map(|(_, words)| words.to_owned());
+    let reason = pause.into_iter().chain(parts).collect::<Vec<_>>().join("; ");
+    (!reason.is_empty())
+        .then(|| Task::new(Step::new(Action::Update, id(view), reason), Work::new("recorded", []).into()))
 }
 
 /// The step that shows a change of policy. Its only write is that of the record.
@@ -51,7 +83,7 @@ pub(crate) fn policy_change(view: &View<'_>) -> Option<Task> {
 }
 
 /// Whether this run is not the controller's, and the resource that the record names may still be there.
-pub(super) fn is_kept_by_a_controller(view: &View<'_>) -> bool {
+pub(crate) fn is_kept_by_a_controller(view: &View<'_>) -> bool {
     let instance = view.record.and_then(|record| record.instance.as_deref());
     let (Some(uid), None) = (instance, &view.desired.instance) else { return false };
     let query = Query::one(&id(view)).optional();
@@ -71,7 +103,7 @@ pub(crate) fn warnings(view: &View<'_>) -> Vec<Finding> {
     {
         warnings.push(Warn::StoredPolicy.about(&id));
     }
-    if matches!(desired.aim, Aim::Converge { .. } | Aim::Destroy(_))
+    if (matches!(desired.aim, Aim::Converge { .. } | Aim::Destroy(_)) || desired.orders.resize.is_some())
         && desired.guard.is_none()
         && is_kept_by_a_controller(view)
     {

@@ -82,7 +82,8 @@ pub(super) fn update(mut body: Value, live: &Object, growth: Option<String>, vie
     let Some(change) = change else { return Ruling::new(None) };
     let mut ruling = Ruling::new(None).with_findings(change.refusals.clone());
     ruling.effects.has_changes = !change.is_adoption();
-    if id.is_any(&[CONFIG_MAP, SECRET]) && (change.alters(&["data"]) || change.alters(&["binaryData"])) {
+    let alters_data = id.is_any(&[CONFIG_MAP, SECRET]) && (change.alters(&["data"]) || change.alters(&["binaryData"]));
+    if alters_data {
         ruling.effects.changing_configuration.insert(id.clone());
     }
     let replaces_pods = replaces_pods(id, &change);
@@ -104,6 +105,7 @@ pub(super) fn update(mut body: Value, live: &Object, growth: Option<String>, vie
         let effect = if replaces_pods { "; its controller replaces its pods" } else { "" };
         (Action::Update, format!("{}{effect}", change.summary()), Work::apply("updated", live, body))
     };
+    let work = Work { reconfigures: alters_data.then(|| (id.clone(), view.observed.now)), ..work };
     let now = match &change.doubt {
         Some(why) => Wait::SuccessorUnchecked(why.clone()).on(id).into(),
         None => match next_pod_admission(live, &change, view) {

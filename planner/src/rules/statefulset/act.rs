@@ -15,6 +15,7 @@ use crate::rules::disruption::outage::Outage;
 use crate::rules::existing::Existing;
 use crate::rules::objects::prune;
 use crate::rules::work::{Begins, Now, Task};
+use crate::state::roll::Replaced;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Act {
@@ -68,6 +69,9 @@ pub(crate) fn task(set: &Set, act: Act, outages: &[Outage]) -> Task {
         }
         if let Some(record) = moves::stages::begun_by(set, act) {
             work.moves = Some((set.id.clone(), record));
+        }
+        if let Act::Bounce(member) | Act::Stop(member) = act {
+            work.replaces = set.members.get(member).map(|member| Replaced::of(&member.pod));
         }
     }
     Task { step: describe(set, act), now }

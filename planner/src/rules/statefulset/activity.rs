@@ -5,7 +5,7 @@ use super::application::Application;
 use super::life::Life;
 use super::procedures::JOIN;
 use super::write::{self, WriteKind};
-use super::{Set, groups, life, moves, removal, retirement, rollout, scaling, unfinished};
+use super::{Set, groups, handover, life, moves, removal, retirement, rollout, scaling, unfinished};
 use crate::policy::hook::Hook;
 use crate::rules::disruption::limits::{Departures, FULLY_UPDATED};
 
@@ -121,7 +121,8 @@ fn is_draining(set: &Set) -> bool {
 fn finish(set: &Set) -> Option<Act> {
     if !set.spec.is_removed() {
         let rest_of_move = || moves::after_drain(set).filter(|act| !matches!(act, Act::Call(Hook::Drain, _)));
-        return unfinished::next(set).or_else(rest_of_move).filter(|act| !needs_a_broken_pod(set, *act));
+        let unfinished = unfinished::next(set).or_else(rest_of_move).filter(|act| !needs_a_broken_pod(set, *act));
+        return unfinished.or_else(|| handover::next(set));
     }
     // A set that is being removed also ends the departure that it has started, and sheds the sick members that would
     // hold up the rest of their cluster or quorum.

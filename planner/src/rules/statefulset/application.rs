@@ -30,6 +30,8 @@ pub(super) struct Application {
     pub quorums: Vec<Tally>,
     /// Another set of its cluster or its quorums is to have members.
     pub expects_other_sets: bool,
+    /// The leader that a person has named.
+    pub asked_to_hand_over: Option<Ordinal>,
     reports: BTreeMap<Ordinal, Report>,
 }
 
@@ -92,7 +94,7 @@ impl Application {
             Hook::Reconnect => self.is_out_of_touch = false,
             Hook::Join => report.is_unjoined = false,
             Hook::Rebalance => self.under_way.end_joins(),
-            Hook::Handover => report.leads = false,
+            Hook::Handover => (report.leads, self.asked_to_hand_over) = (false, None),
             Hook::Resume => self.under_way.end_handover(member),
             Hook::Drain => report.is_drained = true,
             Hook::Undrain | Hook::Forget => self.under_way.end_departure(member),

@@ -30,7 +30,9 @@ pub(super) fn step(set: &Set, hook: Hook, member: Ordinal) -> Option<Step> {
         Hook::Forget => "clear away what is left of it",
     };
     let step = Step::new(Action::Hook, target(set, hook, member), format!("{hook}: {reason}"));
-    (profile.has(hook) || hook == Hook::Forget).then_some(Step { hook: Some(hook), ..step })
+    let is_named = hook == Hook::Handover && set.application.asked_to_hand_over == Some(member);
+    let uid = is_named.then(|| set.members.get(member).map_or("", |it| it.pod.uid()).into());
+    (profile.has(hook) || hook == Hook::Forget).then_some(Step { hook: Some(hook), uid, ..step })
 }
 
 fn target(set: &Set, hook: Hook, member: Ordinal) -> ObjectRef {
@@ -71,6 +73,7 @@ fn obstacles(set: &Set, hook: Hook, member: Ordinal, outages: &[Outage]) -> Vec<
         }
     }
     match hook {
+        Hook::Handover if set.application.asked_to_hand_over == Some(member) => gates(Disruption::Handover),
         Hook::Handover if set.members.is_due_a_restart(member) => gates(Disruption::Restart),
         Hook::Drain if set.application.under_way.is_departing(member) => gates(Disruption::DrainUnderWay),
         Hook::Handover | Hook::Drain => gates(Disruption::ScaleDown),

@@ -4,7 +4,7 @@ use super::{Set, activity, application, groups, outages};
 use crate::k8s::ordinal::Ordinal;
 use crate::k8s::pod::Health;
 use crate::plan::waits::Blocker;
-use crate::rules::disruption::candidate::{ApplicationStanding, Candidate, Disruption, SetStanding};
+use crate::rules::disruption::candidate::{ApplicationStanding, Candidate, Disruption, Pace, SetStanding};
 use crate::rules::disruption::gates;
 use crate::rules::disruption::outage::{MOST_BLOCKERS, Outage};
 
@@ -52,6 +52,7 @@ pub(super) fn shut_gate(
         application,
         outages,
         quorums: &set.application.quorums,
+        pace: set.pace.as_deref().unwrap_or(&Pace::default()),
     })
 }
 

@@ -159,3 +159,22 @@ pub(super) fn of_health(set: &Set, view: &View<'_>) -> Option<Finding> {
     let trouble = set.application.answer.as_ref()?.facts.as_ref().ok()?.trouble.as_ref()?;
     (!activity::will_disrupt(set)).then(|| Warn::Unhealthy(view.scrub(trouble)).about(&set.id))
 }
+
+/// Says what a `resize` leaves to be changed wherever the set comes from.
+pub(super) fn of_resize(set: &Set, view: &View<'_>) -> Vec<Finding> {
+    let resize = view.desired.orders.resize.as_ref().filter(|resize| resize.set == set.id);
+    let Some((resize, live)) = resize.zip(set.spec.existing.base()) else { return Vec::new() };
+    let source = if let Some(owner) = live.controller() {
+        format!("{}/{}, which owns it,", owner["kind"].text(), owner["name"].text())
+    } else if let Some(release) = live.label("helm.toolkit.fluxcd.io/name") {
+        format!("the values of the HelmRelease {release}")
+    } else if let Some(release) = live.annotation("meta.helm.sh/release-name") {
+        format!("the values of the helm release {release}")
+    } else {
+        "its manifest or its chart's values".into()
+    };
+    let warning = |(template, size): (&String, &String)| {
+        Warn::ManifestBehind { source: source.clone(), template, size }.about(&set.id)
+    };
+    resize.sizes.iter().map(warning).collect()
+}

@@ -18,6 +18,7 @@ mod configuration;
 pub(crate) mod evictions;
 pub(crate) mod groups;
 mod growth;
+mod handover;
 mod in_place;
 mod life;
 mod members;
@@ -26,6 +27,7 @@ mod next_pod;
 mod nodes;
 pub(crate) mod outages;
 mod outdated;
+pub(crate) mod pace;
 mod procedures;
 mod recreate;
 mod removal;
@@ -49,11 +51,13 @@ use self::members::Members;
 use self::moves::Moves;
 use self::removal::Removal;
 use self::spec::SetSpec;
+pub(crate) use self::storage::RETIRED_ANNOTATION;
 use self::storage::Storage;
 use crate::k8s::object::{ObjectRef, POD};
 use crate::k8s::ordinal::{Ordinal, Ordinals};
 use crate::policy::Policy;
 use crate::policy::sets::SetPolicy;
+use crate::rules::disruption::candidate::Pace;
 
 pub(crate) struct Set {
     pub id: ObjectRef,
@@ -67,6 +71,8 @@ pub(crate) struct Set {
     moves: Moves,
     application: Application,
     removal: Removal,
+    /// `None` while nothing is to be taken down.
+    pace: Option<Arc<Pace>>,
 }
 
 impl Set {

@@ -29,6 +29,9 @@ pub(super) fn find(
     if let Aim::Restart { pods } = &view.desired.aim {
         notes.restart.extend(uids().filter(|uid| pods.contains(*uid)).map(String::from));
     }
+    if view.desired.orders.is_abort {
+        notes.restart.clear();
+    }
     let present = LazyCell::new(|| uids().collect::<BTreeSet<_>>());
     notes.restart.retain(|uid| present.contains(&**uid));
     notes.misconfigured.retain(|uid| present.contains(&**uid));

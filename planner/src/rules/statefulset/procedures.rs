@@ -152,6 +152,7 @@ fn can_lead_again(set: &Set, member: Ordinal) -> bool {
         && set.current().contains(member)
         && set.cluster().is_some()
         && !set.members.is_due_a_restart(member)
+        && set.application.asked_to_hand_over != Some(member)
         && set.members.get(member).is_none_or(|it| !it.is_being_evicted)
         && !moving::needs_stop(set, member)
         && !moving::needs_switch(set, member)
@@ -172,8 +173,10 @@ pub(super) fn begun_by(set: &Set, act: Act) -> Option<Begun> {
     let Application { profile, tracks_departures, .. } = &set.application;
     let (procedure, stage, member) = match act {
         Act::Call(Hook::Handover, member) if profile.has(Hook::Resume) => {
-            let is_restart = set.members.is_due_a_restart(member) || moving::needs_stop(set, member);
-            (if is_restart { Procedure::Restart } else { Procedure::Leave }, Stage::Handover, member)
+            let stays = set.members.is_due_a_restart(member)
+                || moving::needs_stop(set, member)
+                || set.application.asked_to_hand_over == Some(member);
+            (if stays { Procedure::Restart } else { Procedure::Leave }, Stage::Handover, member)
         }
         Act::Call(Hook::Drain, member) if !moving::needs_drain(set, member) => (Procedure::Leave, Stage::Drain, member),
         Act::ScaleDown(member) if *tracks_departures => (Procedure::Leave, Stage::ScaleDown, member),

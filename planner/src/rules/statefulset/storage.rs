@@ -14,7 +14,7 @@ use crate::rules::view::View;
 use crate::state::observed::Observed;
 
 /// On the claim itself, so that it outlasts the set and the record.
-pub(super) const RETIRED_ANNOTATION: &str = "stsplan.dev/retired";
+pub(crate) const RETIRED_ANNOTATION: &str = "stsplan.dev/retired";
 
 pub(super) struct Claim {
     pub object: Object,

@@ -19,15 +19,15 @@ use super::storage::{self, Storage};
 use super::unfinished::{self, Review};
 use super::write::{self, Difference, WriteKind};
 use super::{
-    Set, budgets, checks, claim_settings, evictions, in_place, moves, next_pod, nodes, outages, outdated, retirement,
-    terminating, unbound,
+    Set, budgets, checks, claim_settings, evictions, handover, in_place, moves, next_pod, nodes, outages, outdated,
+    retirement, terminating, unbound,
 };
 use crate::k8s::apply::ownership::Ownership;
 use crate::k8s::object::{CLAIM, NODE, Object, ObjectRef, POD, content, selects};
 use crate::k8s::ordinal::{Ordinal, Ordinals};
 use crate::k8s::pod::Health;
 use crate::k8s::request::{Query, Request};
-use crate::k8s::statefulset::Spec;
+use crate::k8s::statefulset::{Spec, Strategy};
 use crate::plan::notice::{Finding, has_refusal};
 use crate::plan::refusals::Refuse;
 use crate::policy::hook::Hook;
@@ -72,6 +72,7 @@ pub(crate) fn begin(id: &ObjectRef, goal: Goal, existing: Existing, view: &View<
     set.spec.strategy_diff = difference.strategy_diff;
     set.spec.is_verified = difference.is_verified;
     let change = difference.change.as_ref();
+    notes.strategy = write::strategy_to_note(&set).or(notes.strategy);
 
     set.moves = moves::due::find(&set, &mut notes.moving, view);
     let mut resizes = Resizes::default();
@@ -92,7 +93,11 @@ pub(crate) fn begin(id: &ObjectRef, goal: Goal, existing: Existing, view: &View<
         set.storage.growing.insert(index);
     }
 
-    let Revisions { old, mislabelled, respelled } = revisions::find(&set, change, &notes.respelled, view);
+    let Revisions { mut old, mislabelled, respelled } = revisions::find(&set, change, &notes.respelled, view);
+    // Whoever deploys such a set replaces its pods, and a resize is no reason to do that in their stead.
+    if view.desired.orders.is_temporary && set.spec.wanted.strategy == Strategy::OnDelete {
+        old.clear();
+    }
     (set.members.mislabelled, notes.respelled) = (mislabelled, respelled);
     let mut in_place = in_place::find(&set, change, &old, &mut notes.resized, view);
     let (outdated, notes) = outdated::find(&set, &old, &resizes.restarts, &mut in_place, notes, view);
@@ -168,6 +173,7 @@ fn read_set(
         moves: Moves::default(),
         application: Application::default(),
         removal: Removal::default(),
+        pace: None,
     };
     (set, stray_pod)
 }
@@ -293,6 +299,10 @@ pub(crate) fn conclude(set: &mut Set, view: &View<'_>) -> Conclusion {
         set.members.repairs.remove(&member);
     }
 
+    let (leader, finding) = handover::asked_of(set, view);
+    set.application.asked_to_hand_over = leader;
+    findings.extend(finding);
+
     let (refusals, spent_claims) = retirement::check_reuse(set);
     set.storage.growing.retain(|claim| !spent_claims.contains(claim));
     set.storage.updates.retain(|claim, _| !spent_claims.contains(claim));
@@ -301,6 +311,7 @@ pub(crate) fn conclude(set: &mut Set, view: &View<'_>) -> Conclusion {
     findings.extend(checks::of_departures(set, view));
     findings.extend(checks::of_readiness(set));
     findings.extend(checks::of_adapter(set));
+    findings.extend(checks::of_resize(set, view));
     findings.extend(checks::of_restarts(set));
     findings.extend(checks::of_health(set, view));
     findings.extend(budgets::check(set, view));

@@ -7,8 +7,8 @@ use super::procedures::RECREATE;
 use super::spec::SetSpec;
 use super::{Set, recreate, rollout};
 use crate::k8s::diff;
-use crate::k8s::json::{Json, merge_patch};
-use crate::k8s::object::{Object, SET};
+use crate::k8s::json::{Json, merge_patch, overlay};
+use crate::k8s::object::Object;
 use crate::k8s::ordinal::Ordinal;
 use crate::k8s::pod::Health;
 use crate::k8s::request::Request;
@@ -171,8 +171,24 @@ fn strategy_diff(SetSpec { current, wanted, .. }: &SetSpec) -> String {
     if current.strategy == wanted.strategy {
         return String::new();
     }
-    let only = |strategy: &Value| json!({"apiVersion": SET.0, "kind": SET.1, "spec": {"updateStrategy": strategy}});
-    diff::unified(only(&current.strategy_json), only(&wanted.strategy_json))
+    // With no kind, no default is left out, so both sides name their type.
+    let only = |spec: &Spec| {
+        let mut strategy = spec.strategy.to_json();
+        overlay(&mut strategy, &json!({"rollingUpdate": spec.strategy_json["rollingUpdate"]}));
+        if spec.strategy.partition() == 0 {
+            strategy.remove(&["rollingUpdate", "partition"]);
+        }
+        strategy.retain_fields(&|field| *field != json!({}));
+        json!({"spec": {"updateStrategy": strategy}})
+    };
+    diff::unified(only(current), only(wanted))
+}
+
+/// See [`Notes::strategy`](crate::state::record::Notes::strategy). `None` unless the set is about to change.
+pub(super) fn strategy_to_note(set: &Set) -> Option<Value> {
+    let (spec, strategy) = (&set.spec, &set.spec.manifest()?.spec()["updateStrategy"]);
+    let changes = spec.write.is_some() || spec.current.strategy != spec.wanted.strategy;
+    (changes && set.exists()).then(|| if strategy.is_null() { json!({}) } else { strategy.clone() })
 }
 
 pub(super) fn next(set: &Set) -> Option<Act> {
