@@ -1,11 +1,13 @@
-//! The commands on an application that needs no change.
+//! The commands on a large application, and on a small one among others.
 
+use std::cell::Cell;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 
 use serde_json::Value;
+use stsplan_tests::manifests::config;
 use stsplan_tests::{Running, Sandbox, setting};
 
-use crate::measure::{manifests, medians};
+use crate::measure::{manifests, medians, time_and_peak};
 
 /// Makes an application of `sets` sets of one pod each, and returns the arguments that name it.
 fn install(sandbox: &Sandbox, app: &str, sets: usize) -> String {
@@ -78,5 +80,49 @@ pub fn among_neighbours() {
         };
         let [alone, crowded] = medians(51, [&|| plan(&alone), &|| plan(&crowded)]);
         println!("{change}: {crowded:.4} s among 1,000 other sets, {alone:.4} s alone ({:.2}x)", crowded / alone);
+    }
+}
+
+pub fn one_set_changes() {
+    let [alone, crowded] = [Sandbox::direct(), Sandbox::direct()];
+    let others: String = (1..1000).map(|number| manifests(&format!("db{number}"), 1)).collect();
+    let (web, versions) = (manifests("web", 3), Cell::new(0));
+    let run = |sandbox: &Sandbox, line: &str, others: &str| {
+        let text = others.to_owned() + &web.replace("redis:7.2", &format!("redis:{}", versions.get()));
+        drop(sandbox.start(&format!("stsplan {line} --app db -f -"), &text).wait().exits(0));
+    };
+    let roll = |sandbox: &Sandbox, others: &str| {
+        versions.update(|version| version + 1);
+        run(sandbox, "apply --yes --timeout 20m", others);
+    };
+    for (sandbox, others) in [(&alone, ""), (&crowded, &*others)] {
+        roll(sandbox, others);
+        sandbox.await_claims();
+    }
+    // In this order, the plan is of the version that has just been applied.
+    let plan = || run(&crowded, "plan --detailed-exitcode", &others);
+    let [whole, plan, roll] = medians(7, [&|| roll(&crowded, &others), &plan, &|| roll(&alone, "")]);
+    println!(
+        "one set among 1,000: {whole:.2} s; the plan with no change {plan:.2} s, and the roll alone {roll:.2} s ({:.2}x)",
+        whole / (plan + roll)
+    );
+    std::mem::forget(crowded);
+}
+
+pub fn largest() {
+    let most = setting("OBJECTS", 50_000);
+    for count in [most / 10, most] {
+        let sandbox = Sandbox::direct();
+        let text: String =
+            (0..count).map(|number| format!("{}\n", config(&format!("settings-{number}"), "on"))).collect();
+        let file = sandbox.file("all.json", &text);
+        let measured = |command: &str| {
+            let line = format!("{command} --app large -f {file} -n {}", sandbox.namespace);
+            let (time, peak) = time_and_peak(sandbox.command("stsplan").args(line.split(' ')));
+            format!("{time:.2} s and {peak:.0} MiB")
+        };
+        let (install, plan) = (measured("apply --yes --timeout 19m"), measured("plan --detailed-exitcode"));
+        println!("{count} objects: the install {install}; a plan with no change {plan}");
+        std::mem::forget(sandbox);
     }
 }

@@ -18,6 +18,8 @@ fn main() {
         Some("planner") => planner::run(),
         Some("offline") => offline::run(),
         Some("fleet") => fleet::at_rest(),
+        Some("one-set") => fleet::one_set_changes(),
+        Some("largest") => fleet::largest(),
         Some("neighbours") => fleet::among_neighbours(),
         Some("controller") => controller::run(),
         Some("guards") => guards::run(),

@@ -1,13 +1,12 @@
 //! The commands that need no cluster, on large state files. `STSPLAN_BASELINE` names another build to run beside this one.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::process::Command;
 
 use serde_json::json;
 
 use crate::copies::copies;
-use crate::measure::seconds;
+use crate::measure::time_and_peak;
 
 pub fn run() {
     let own = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("stsplan");
@@ -29,24 +28,8 @@ pub fn run() {
     }
 }
 
-/// The time in seconds, and the peak of resident memory in MiB.
 fn measure(program: &Path, command: &str, folder: &Path) -> (f64, f64) {
     let mut stsplan = Command::new(program);
     stsplan.args([command, "--app", "fleet", "-f", "app.yaml", "--state", "state.json"]).current_dir(folder);
-    let mut peak = 0.0;
-    let time = seconds(|| {
-        let mut child = stsplan.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        while child.try_wait().unwrap().is_none() {
-            peak = peak_so_far(child.id()).unwrap_or(peak);
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        assert!(child.wait().unwrap().success(), "{program:?} {command} has failed");
-    });
-    (time, peak)
-}
-
-fn peak_so_far(process: u32) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().trim_end_matches(" kB");
-    Some(kibibytes.parse::<f64>().ok()? / 1024.0)
+    time_and_peak(&mut stsplan)
 }

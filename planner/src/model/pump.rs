@@ -18,6 +18,7 @@ use crate::input::desired::{Aim, Desired, Losses};
 use crate::k8s::object::Object;
 use crate::k8s::request::{ApiError, Request};
 use crate::plan::approval::Approval;
+use crate::plan::notice::Notice;
 use crate::plan::step::{Action, Step};
 use crate::state::facts::HookCall;
 use crate::state::lens::Lens;
@@ -245,8 +246,10 @@ impl<'a> Run<'a> {
     /// The second half of a pass.
     fn act(&mut self, trial: &mut Trial) -> Option<Outcome> {
         let pass = self.driver.pass();
-        let waits: Waits =
-            pass.waiting_on.iter().chain(&pass.failures).map(|wait| (wait.code, wait.to_string())).collect();
+        let under_its_rule = |Notice { code, target, message, rule, .. }: &Notice| {
+            (*code, format!("{target}: {message} [{}]", rule.unwrap_or(code)))
+        };
+        let waits: Waits = pass.waiting_on.iter().chain(&pass.failures).map(under_its_rule).collect();
         for (code, _) in &waits {
             trial.count("wait", code);
         }

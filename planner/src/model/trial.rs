@@ -22,7 +22,7 @@ pub enum Outcome {
     Refused,
     /// [`Fault::Abandon`] struck.
     Abandoned,
-    /// Nothing moves any more. Each wait is given as its code and its text.
+    /// Nothing moves any more. Each wait is given as its code and its text, which ends in its rule.
     Stalled(Vec<(&'static str, String)>),
 }
 

@@ -67,6 +67,10 @@ pub fn read_plan(name: &str, bytes: &[u8]) -> Result<Plan, InputError> {
         next,
         ..Notice::new(code.leak(), &target, message)
     };
+    let step = |saved: Step| {
+        let Step { preconditions, until, .. } = Step::new(saved.action, saved.target.clone(), "");
+        Step { preconditions, until, ..saved }
+    };
     let SavedPlan { app, namespace, cluster, digest, max_unavailable, steps, refusals, waiting_on, warnings } =
         read(name, bytes)?;
     Ok(Plan {
@@ -77,7 +81,7 @@ pub fn read_plan(name: &str, bytes: &[u8]) -> Result<Plan, InputError> {
         digest,
         manifests: Digest::default(),
         max_unavailable,
-        steps,
+        steps: steps.into_iter().map(step).collect(),
         refusals: refusals.into_iter().map(refusal).collect(),
         waiting_on: waiting_on.into_iter().map(notice).collect(),
         warnings: warnings.into_iter().map(notice).collect(),

@@ -224,10 +224,8 @@ fn a_wait_for_health_says_why_a_member_is_out() {
     let mut cluster = Cluster::with(&[&set("a"), &set("b"), &rules]);
     cluster.edit("Database", 0, "/spec/leader", "b-0");
     cluster.fail("b-2");
-    let changed = [&set("a").with(IMAGE, "app:2"), &set("b"), &rules];
-    let (waits, down) = cluster.stall(&changed);
-    assert!(waits.starts_with("Pod/b-2: not ready") && waits.ends_with("[pod-not-ready]"), "{waits}");
-    assert_eq!(cluster.holding_rules(&changed), ["cluster-healthy"]);
+    let (waits, down) = cluster.stall(&[&set("a").with(IMAGE, "app:2"), &set("b"), &rules]);
+    assert!(waits.starts_with("Pod/b-2: not ready") && waits.ends_with("[cluster-healthy]"), "{waits}");
     assert_eq!(down, [""; 0]);
 }
 

@@ -146,11 +146,6 @@ impl Cluster {
         }
     }
 
-    /// The rules that hold up the first step. The text of a wait for a pod that is not ready names none.
-    fn holding_rules(&mut self, objects: &[&Value]) -> Vec<&'static str> {
-        self.plan(objects).waiting_on.iter().filter_map(|wait| wait.rule).collect()
-    }
-
     /// What fails stays so.
     fn suffer(&mut self, fault: Fault) {
         let mut trial = Trial::new(self.0.clone(), 0);

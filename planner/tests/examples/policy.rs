@@ -54,8 +54,8 @@ fn a_waived_budget_passes_another_sets_sick_pod_but_a_bad_image_still_stops_at_o
     let mut cluster = Cluster::with(&[&set("web"), &other]);
     cluster.fail("other-0");
     let broken = set("web").with(IMAGE, "broken:1");
-    assert!(cluster.stall(&[&broken, &other]).0.ends_with("[pod-not-ready]"));
-    assert_eq!(cluster.holding_rules(&[&broken, &other]), ["budget"]);
+    assert!(cluster.stall(&[&broken, &other]).0.ends_with("[budget]"));
+    assert!(cluster.plan(&[&broken, &other]).waiting_on[0].to_string().ends_with("[pod-not-ready]"));
     assert_eq!(cluster.warnings(&[&broken, &other, &waiving]), ["late-crash", "waived"]);
     let (wait, down) = cluster.stall(&[&broken, &other, &waiving]);
     assert!(wait.ends_with("[updated-ready]") && down == ["web-2"], "{wait} {down:?}");
@@ -310,10 +310,8 @@ fn a_waived_budget_still_lets_no_member_leave_while_another_zone_is_down() {
     let zones = policy(json!({"budget": {"zoneLabel": "zone"}, "waive": ["budget"]}));
     let mut cluster = Cluster::with(&[&in_zone("a"), &in_zone("b"), &zones]);
     cluster.fail("a-0");
-    let smaller = [&in_zone("a"), &in_zone("b").with(REPLICAS, 2), &zones];
-    let (waits, down) = cluster.stall(&smaller);
-    assert!(waits.contains("Pod/a-0") && down.is_empty(), "{waits}");
-    assert_eq!(cluster.holding_rules(&smaller), ["zone"]);
+    let (waits, down) = cluster.stall(&[&in_zone("a"), &in_zone("b").with(REPLICAS, 2), &zones]);
+    assert!(waits.contains("Pod/a-0") && waits.ends_with("[zone]") && down.is_empty(), "{waits}");
     assert_eq!(cluster.all("Pod").len(), 6);
 }
 

@@ -97,7 +97,7 @@ fn no_budget_takes_a_quorum_below_its_majority() {
     let changed = lavish.with("StatefulSet/foo", IMAGE, "app:2");
     assert_eq!(cluster.warnings(&changed.objects()), ["no-disruption-budget"; 2]);
     let expected = "Pod/foo-0: without it, quorum \"masters\" would have 1 of 3 members ready [quorum]; \
-                    Pod/bar-0: not ready: phase Running [pod-not-ready]";
+                    Pod/bar-0: not ready: phase Running [quorum]";
     assert_eq!(cluster.stall(&changed.objects()), (expected.into(), vec![]));
 }
 

@@ -23,7 +23,7 @@ fn a_soak_catches_a_late_crash_at_one_member_and_shows_its_masked_log() {
     let halted = sandbox.feed("stsplan apply --yes --soak 30s", &[&late]).exits(1).says("the roll halts");
     let status = sandbox.run("stsplan status --app web").exits(0).says(": Halted");
     for ran in [halted, status] {
-        let ran = ran.says("exit code 17").says("log: the disk is on fire").says("log: logging in with");
+        let ran = ran.says("exited with code 17").says("log: the disk is on fire").says("log: logging in with");
         assert!(!ran.text().contains("hunter2") && !ran.text().contains("[budget]"), "{}", ran.text());
     }
     // Without the flag it is the same roll.

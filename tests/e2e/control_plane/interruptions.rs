@@ -93,7 +93,7 @@ fn the_controller_stops_at_a_canary_and_a_pause_and_goes_on_when_it_is_resumed()
     assert_eq!(sandbox.images(), ["app:2"; 3]);
 
     sandbox.run("stsplan pause --app web").exits(0);
-    sandbox.submit(&with_image("app:3").with("/spec/rollout", json!({})));
+    sandbox.submit(&with_image("app:3").with("/spec/rollout", json!(null)));
     sandbox.await_state("web", "Paused");
     sandbox.run("stsplan abort --app web --yes").exits(0).says("it stays paused");
     assert_eq!(sandbox.images(), ["app:2"; 3]);
