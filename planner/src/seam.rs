@@ -11,6 +11,7 @@ pub use crate::engine::target::{Target, applications, records_in};
 pub use crate::engine::trail::WRITER_ANNOTATION;
 pub use crate::input::desired::Heir;
 pub use crate::input::manifests::MAX_INPUT_BYTES;
+pub use crate::k8s::page::Page;
 pub use crate::k8s::request::FIELD_MANAGER;
 pub use crate::k8s::store::Kinds;
 pub use crate::plan::saved::read_plan;

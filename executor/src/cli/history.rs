@@ -74,6 +74,13 @@ pub async fn undo(
             return Err(Failure::error(format!("a controller keeps {}; go back through {way}", named.name)));
         }
         let history = found.history().await?;
+        // Whoever means to take that back would lose the last good apply instead.
+        if let Some(Entry { number, command, .. }) = history.setback_without_manifests().filter(|_| to.is_none()) {
+            return Err(Failure::error(format!(
+                "entry {number}, {command}, has changed no manifests, so there is nothing of it to undo; \
+                 `resume` or `abort` it, or name earlier manifests with --to"
+            )));
+        }
         let nothing = || Failure::error("the history has no earlier manifests that converged; see `stsplan history`");
         let number = to.or(history.before_the_current().map(|entry| entry.number)).ok_or_else(nothing)?;
         let session = open(&cluster, found.app(), &manifests_of(&history, number).await?).await?;

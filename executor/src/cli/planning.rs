@@ -37,7 +37,9 @@ pub async fn plan(
         if output == PlanFormat::Json {
             session.identify_cluster().await?;
         }
-        Ok(session.plan().await?)
+        let plan = session.plan().await?;
+        leave_to_the_exit(session);
+        Ok(plan)
     };
     live(connection, source, plan).await
 }
@@ -104,7 +106,13 @@ pub async fn live<T>(
     let manifests = input::manifests(source)?;
     let (cluster, namespace) = connection.open().await?;
     let session = Session::open(&cluster, &manifests, &connection.placement(source, namespace)).await?;
+    leave_to_the_exit(manifests);
     work(session.waiving(source.waivers.rules.clone())).await
+}
+
+/// To free a large application piece by piece takes a good part of a plan's time.
+fn leave_to_the_exit<T>(objects: T) {
+    std::mem::forget(objects);
 }
 
 fn offline(connection: &Connection, source: &Source, state: &Path) -> Result<(Desired, Observed), Failure> {

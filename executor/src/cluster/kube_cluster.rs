@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{AttachParams, LogParams};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use stsplan_planner::seam::{FIELD_MANAGER, Kinds, MetricQuery};
+use stsplan_planner::seam::{FIELD_MANAGER, Kinds, MetricQuery, Page};
 use stsplan_planner::{ApiError, Object, ObjectRef, Query, Request, Verb};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
@@ -23,6 +23,7 @@ use super::{Cluster, Output, Stream, connection};
 
 /// A watch that has silently died is found out after this long.
 const WATCH_SECONDS: u64 = 30;
+const LARGE_PAGE: usize = 256 << 10;
 const LARGEST_OUTPUT: u64 = 16 << 20;
 const LONGEST_LOG: i64 = 8 << 10;
 const METRIC_PATIENCE: Duration = Duration::from_secs(10);
@@ -137,20 +138,14 @@ impl KubeCluster {
         let url = self.list_url(query).await?;
         let (mut listing, mut token) = (Listing::default(), String::new());
         loop {
-            let mut page =
-                self.call(Method::GET, &format!("{url}limit={PAGE_SIZE}&continue={}", encode(&token)), None).await?;
-            // To take a reply that is no list for an empty one would plan to create everything.
-            let items = match page.get_mut("items").map(Value::take) {
-                Some(Value::Array(items)) => items,
-                Some(Value::Null) => Vec::new(),
-                _ => return Err(ApiError::new(0, "the reply is not a list")),
-            };
-            listing.objects.extend(items.into_iter().filter_map(|item| typed(item, query)));
-            listing.version = page["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
-            match page["metadata"]["continue"].as_str() {
-                Some(next) if !next.is_empty() && next != token => token = next.into(),
-                _ => return Ok(listing),
+            let url = format!("{url}limit={PAGE_SIZE}&continue={}", encode(&token));
+            let page = page_in(self.exchange(Method::GET, &url, None).await?, query).await?;
+            listing.objects.extend(page.objects);
+            listing.version = page.version;
+            if page.next.is_empty() || page.next == token {
+                return Ok(listing);
             }
+            token = page.next;
         }
     }
 }
@@ -277,6 +272,14 @@ fn object_in(reply: &[u8]) -> Result<Value, ApiError> {
     }
 }
 
+/// A large page is read on a thread of its own, so that the other lists can arrive meanwhile.
+async fn page_in(reply: Bytes, query: &Query) -> Result<Page, ApiError> {
+    let (is_large, api_version, kind) = (reply.len() > LARGE_PAGE, query.api_version.clone(), query.kind.clone());
+    let read = move || Page::read(&reply, &api_version, &kind);
+    let page = if is_large { tokio::task::spawn_blocking(read).await.ok().flatten() } else { read() };
+    page.ok_or_else(|| ApiError::new(0, "the reply is not a list"))
+}
+
 pub(crate) fn encode(text: &str) -> String {
     utf8_percent_encode(text, UNRESERVED).to_string()
 }
@@ -292,17 +295,13 @@ fn root(api_version: &str) -> String {
     }
 }
 
-/// The items of a list don't say what they are.
-fn typed(mut item: Value, query: &Query) -> Option<Object> {
-    let fields = item.as_object_mut()?;
-    fields.insert("apiVersion".into(), query.api_version.as_str().into());
-    fields.insert("kind".into(), query.kind.as_str().into());
-    Object::new(item)
-}
-
 fn watch_event(line: &str, query: &Query) -> Option<WatchEvent> {
     let mut event: Value = serde_json::from_str(line).ok()?;
-    let object = typed(event.get_mut("object")?.take(), query)?;
+    let mut object = event.get_mut("object")?.take();
+    let fields = object.as_object_mut()?;
+    fields.insert("apiVersion".into(), query.api_version.as_str().into());
+    fields.insert("kind".into(), query.kind.as_str().into());
+    let object = Object::new(object)?;
     match event["type"].as_str()? {
         "ADDED" | "MODIFIED" => Some(WatchEvent::Changed(object)),
         "DELETED" => Some(WatchEvent::Gone(object.id().clone())),

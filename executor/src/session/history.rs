@@ -188,6 +188,12 @@ impl<'a, C: Cluster> History<'a, C> {
         self.entries.iter().rfind(|entry| entry.has_manifests)
     }
 
+    /// A command that has stopped short since the manifests converged, such as a `restart` that has halted.
+    pub fn setback_without_manifests(&self) -> Option<&Entry> {
+        let current = self.current().filter(|entry| entry.is_done())?;
+        self.entries.iter().rfind(|entry| entry.number > current.number && !entry.is_done())
+    }
+
     /// The last entry that has converged on other manifests than those.
     pub fn before_the_current(&self) -> Option<&Entry> {
         let current = &self.current()?.revision;

@@ -1,5 +1,7 @@
 //! Finds misspelled fields and wrong types, by reading a manifest through its Kubernetes type.
 
+use std::borrow::Cow;
+
 use k8s_openapi::Resource;
 use k8s_openapi::api::{apps, autoscaling, batch, core, networking, policy, rbac, storage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -45,10 +47,13 @@ pub(super) fn check(object: &Value, lenient: bool) -> Result<(), Flaw> {
 }
 
 /// The types reject base64 that the server takes, and their errors quote it.
-fn without_base64(object: &Value) -> Value {
-    let mut object = object.clone();
+fn without_base64(object: &Value) -> Cow<'_, Value> {
     let field = if object["kind"] == "Secret" { "data" } else { "binaryData" };
+    if object[field].is_null() {
+        return Cow::Borrowed(object);
+    }
+    let mut object = object.clone();
     let values = object.at_mut(&[field]).and_then(Value::as_object_mut).into_iter().flat_map(|map| map.values_mut());
     values.filter(|value| value.is_string()).for_each(|value| *value = "".into());
-    object
+    Cow::Owned(object)
 }

@@ -10,6 +10,7 @@ pub(crate) mod kinds;
 pub(crate) mod node;
 pub(crate) mod object;
 pub(crate) mod ordinal;
+pub(crate) mod page;
 pub(crate) mod pod;
 pub(crate) mod quantity;
 pub(crate) mod reader;

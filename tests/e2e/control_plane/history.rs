@@ -37,6 +37,11 @@ fn undo_goes_back_past_changes_that_failed_and_no_secret_is_outside_a_secret() {
     let outside = json!([sandbox.list("configmaps"), sandbox.list("events")]).to_string();
     assert!(!outside.contains("hunter2") && !outside.contains("aHVudGVyMi"));
 
+    sandbox.try_apply(&[first[0], first[1]]).exits(0);
+    sandbox.run("stsplan restart --app web --yes --canary 1").exits(4);
+    sandbox.run("stsplan undo --app web --yes").exits(1).says("entry 6, restart, has changed no manifests");
+    sandbox.run("stsplan abort --app web --yes").exits(0);
+
     sandbox.run("stsplan destroy --app web --yes").exits(0);
     eventually("the history has gone with the record", || {
         sandbox.list("secrets").is_empty() && sandbox.list("configmaps").len() == 1

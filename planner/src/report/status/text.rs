@@ -14,7 +14,8 @@ impl fmt::Display for Status {
             Keeper::Controller => ", kept by a controller",
             Keeper::Guard => ", guarded",
         };
-        let mut lines = vec![format!("{app} in namespace {namespace}: {state:?}, {} objects{keeper}", objects.len())];
+        let objects = crate::report::count(objects.len(), "object", "objects");
+        let mut lines = vec![format!("{app} in namespace {namespace}: {state:?}, {objects}{keeper}")];
         lines.extend(self.sets.iter().flat_map(of_set));
         lines.extend(self.health.iter().map(of_cluster));
         lines.extend(self.progress.iter().map(|progress| format!("running: {progress}")));
