@@ -66,15 +66,25 @@ fn a_snapshot_gives_the_plan_that_it_gave() {
         let plan = plan(&desired, &observed);
         assert_ne!(plan.steps, []);
         let prose = ["reason", "message", "preconditions", "until", "digest"];
-        let (released, mut plan) = (read_json(change, "rest"), json!(plan));
+        let (mut released, mut plan) = (read_json(change, "rest"), json!(plan));
         // A corrected result: the release left a drained member's claim unmarked, so that its old data could come back.
         if change == "drain" {
             let added = plan["steps"].as_array_mut().unwrap().pop().unwrap();
             assert_eq!([&added["action"], &added["member"]], ["update", "web-2"]);
         }
+        // The release lacked this warning.
+        plan["warnings"].as_array_mut().unwrap().retain(|warning| warning["code"] != "late-crash");
         // Another: it did not say that the controller would undo an apply.
         if change == "controller" {
             assert_eq!(plan["warnings"].as_array_mut().unwrap().pop().unwrap()["code"], "controller-owned");
+        }
+        // A third: a strategy that was restored showed as if the whole spec went.
+        for step in released["steps"].as_array_mut().unwrap() {
+            if step["diff"] == "@@ . @@\n-spec:\n-  updateStrategy:\n-    type: OnDelete\n+spec: {}\n" {
+                step["diff"] =
+                    "@@ spec.updateStrategy @@\n   updateStrategy:\n-    type: OnDelete\n+    type: RollingUpdate\n"
+                        .into();
+            }
         }
         assert_kept(&released, &plan, &prose, change);
     }

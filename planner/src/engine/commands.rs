@@ -215,6 +215,12 @@ impl<'a> Present<'a> {
     pub fn aborting(&self) -> Desired {
         let mut desired = Desired { is_recovery: true, ..self.desired.clone() };
         desired.orders.is_abort = true;
+        // A set that a resize has made anew is still held, and only a manifest can let it go.
+        let resized = self.record.resize.as_ref().and_then(|resize| self.observed.get(&resize.set));
+        let is_new = |set: &&Object| self.record.previous().is_none_or(|old| old.uid() != set.uid());
+        if let Some(set) = resized.filter(is_new).filter(|_| !self.policy().guard) {
+            desired.objects.extend(Object::new(live_manifest(set, &self.record)).map(|it| (set.id().clone(), it)));
+        }
         desired
     }
 }

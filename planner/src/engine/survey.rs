@@ -115,7 +115,9 @@ impl<'a> Survey<'a> {
         let View { desired, observed, .. } = survey.view;
         let Procedures { members, moves, .. } = &survey.record.procedures;
         let runs_hooks = stateful_app::pause(&survey.view).is_none() && !(members.is_empty() && moves.is_empty());
-        let looks_at_sets = runs_hooks || !moves.is_empty();
+        // An abort has manifests only for the sets that it is to release.
+        let is_released = desired.orders.is_abort && desired.guard.is_none() && !desired.objects.is_empty();
+        let looks_at_sets = runs_hooks || !moves.is_empty() || is_released;
         let mut ids: BTreeSet<ObjectRef> = survey.view.previous.iter().map(|old| old.id().clone()).collect();
         if looks_at_sets {
             ids.extend(survey.record.inventory.iter().filter(|id| id.is(SET) && observed.get(id).is_some()).cloned());
@@ -123,7 +125,8 @@ impl<'a> Survey<'a> {
         for id in &ids {
             let existing = survey.find(id);
             if id.is(SET) {
-                survey.take_set(id, Goal::Keep, existing, Purpose::Keep);
+                let manifest = desired.objects.get(id).filter(|_| is_released).cloned();
+                survey.take_set(id, manifest.map_or(Goal::Keep, Goal::Match), existing, Purpose::Keep);
             } else if let Some(manifest) = desired.objects.get(id)
                 && !refused.contains(id)
                 && existing.half_replaced().is_some()
@@ -139,6 +142,9 @@ impl<'a> Survey<'a> {
             survey.schedule.add_activity(Slot::RESUME, index, Activity::Resume);
             if runs_hooks {
                 survey.schedule.add_activity(in_main(Part::Mend), index, Activity::Finish);
+            }
+            if is_released {
+                survey.schedule.add_activity(in_main(Part::Roll), index, Activity::Release);
             }
         }
         if desired.orders.is_abort {

@@ -54,9 +54,7 @@ impl Ledger {
     fn summary(&mut self, list: impl Fn(&str, &str, &str) -> Vec<Value>) -> Summary {
         let mut summary = BTreeMap::new();
         for (api_version, kind, resource, fields) in COMPARED {
-            for object in
-                list(api_version, kind, resource).iter().filter(|o| o["metadata"]["name"] != "kube-root-ca.crt")
-            {
+            for object in list(api_version, kind, resource).iter().filter(|object| is_modelled(object)) {
                 let name = format!("{kind} {}", object["metadata"]["name"].as_str().unwrap());
                 let uids = self.0.entry(name.clone()).or_default();
                 uids.push(object["metadata"]["uid"].clone());
@@ -67,6 +65,12 @@ impl Ledger {
         }
         summary
     }
+}
+
+/// The model pumps the planner's driver, and the history is the executor's own.
+fn is_modelled(object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    metadata["name"] != "kube-root-ca.crt" && metadata["labels"]["stsplan.dev/history"].is_null()
 }
 
 /// The model, after one of the ways in which its controllers can interleave with a change.

@@ -24,6 +24,8 @@ pub(crate) enum Activity {
     Finish,
     Shrink,
     Roll,
+    /// Only restore the strategy, unless that would have the controller replace a pod, or would wait for a sick one.
+    Release,
     Await,
     Remove,
 }
@@ -39,6 +41,7 @@ pub(crate) fn next_acts(set: &Set, activity: Activity) -> Vec<Act> {
         Activity::Shrink if shrinks_last(set) => scaling::scale_down(set).or_else(|| rollout::restore(set)),
         Activity::Shrink => scaling::scale_down(set),
         Activity::Roll => await_controller(set).or_else(|| roll(set)),
+        Activity::Release => release(set),
         Activity::Await => return awaited(set),
         Activity::Remove => return removal::next_acts(set),
     };
@@ -155,6 +158,14 @@ fn roll(set: &Set) -> Option<Act> {
         .or_else(|| rollout::restart(set))
         .or_else(|| moves::next(set))
         .or_else(|| rollout::restore(set))
+}
+
+fn release(set: &Set) -> Option<Act> {
+    let (restore, members) = (rollout::restore(set)?, &set.members);
+    let is_harmless = members.old_revision.is_empty()
+        && members.mislabelled.is_empty()
+        && !members.all().any(|member| member.health.is_sick());
+    await_controller(set).or(is_harmless.then_some(restore))
 }
 
 fn awaited(set: &Set) -> Vec<Act> {

@@ -90,7 +90,7 @@ fn the_command_warns_of_what_it_cant_guard() {
         "/spec/template/spec/tolerations",
         json!([{"key": "node.kubernetes.io/not-ready", "operator": "Exists"}]),
     );
-    let plan = || sandbox.feed("stsplan plan --app web", &[&tolerant, changed[1], changed[2]]).exits(0);
+    let plan = || sandbox.feed("stsplan plan --app web --soak 1m", &[&tolerant, changed[1], changed[2]]).exits(0);
     assert!(!plan().text().contains("warning"), "{}", plan().text());
     sandbox.run(&format!("kubectl cordon {name}")).exits(0);
     plan().says("Pod/web-2: may stay Pending");
