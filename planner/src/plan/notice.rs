@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::waits::POD_NOT_READY;
+use super::waits::{POD_MISSING, POD_NOT_READY};
 use crate::k8s::object::ObjectRef;
 
 /// A change that can't be made safely.
@@ -86,9 +86,10 @@ impl Notice {
         self.details.iter().map(|line| format!("  {line}")).chain(next)
     }
 
-    /// The message, and then its rule or its code in brackets. A pod that is not ready needs mending, so it names no rule to waive.
+    /// The message, and then its rule or its code in brackets. A pod that is missing or not ready needs mending,
+    /// so it names no rule to waive.
     pub(crate) fn text(&self) -> String {
-        let tag = self.rule.filter(|_| self.code != POD_NOT_READY).unwrap_or(self.code);
+        let tag = self.rule.filter(|_| ![POD_NOT_READY, POD_MISSING].contains(&self.code)).unwrap_or(self.code);
         format!("{} [{tag}]", self.message)
     }
 }

@@ -8,6 +8,7 @@ use crate::policy::waiver::Waiver;
 pub(crate) const HEALTH_UNKNOWN: &str = "health-unknown";
 pub(crate) const OUTSIDE_WINDOW: &str = "outside-window";
 pub(crate) const POD_NOT_READY: &str = "pod-not-ready";
+pub(crate) const POD_MISSING: &str = "pod-missing";
 pub(crate) const POD_CRASHED: &str = "pod-crashed";
 pub(crate) const COPYING: &str = "copying";
 
@@ -186,10 +187,8 @@ impl Wait {
             |text: &str, detail: String| if detail.is_empty() { text.into() } else { format!("{text}: {detail}") };
         match self {
             Self::PodNotReady(reason) => (POD_NOT_READY, with("not ready", reason)),
-            Self::PodMissing { is_queued: true } => ("pod-missing", "to be created after the pod before it".into()),
-            Self::PodMissing { .. } => {
-                ("pod-missing", "not created yet; if that lasts, the set's Events say why".into())
-            }
+            Self::PodMissing { is_queued: true } => (POD_MISSING, "to be created after the pod before it".into()),
+            Self::PodMissing { .. } => (POD_MISSING, "not created yet; if that lasts, the set's Events say why".into()),
             Self::PodTerminating => ("pod-terminating", "shutting down".into()),
             Self::PodHeld { finalizers } => (
                 "pod-terminating",
