@@ -279,6 +279,10 @@ fn applied(manager: &str, body: &Value, live: &Object) -> Value {
 fn patched(manager: &str, patch: &Value, live: &Object) -> Value {
     let mut new = live.json().clone();
     overlay(&mut new, patch);
+    // The server fills in defaults first, so a patch that sets a default's field to null does not give that field up.
+    if live.id().is(SET) {
+        default_set(&mut new);
+    }
     // The model tracks owners only of objects that were applied.
     if patch["metadata"]["managedFields"].is_null() && live.metadata()["managedFields"][0]["fieldsV1"].is_object() {
         let (earlier, others) = split(manager, "Update", live);
