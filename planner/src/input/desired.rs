@@ -106,7 +106,7 @@ impl Desired {
                 skipped.insert(id, hook);
                 continue;
             }
-            let marked = object.edited(|json| {
+            let marked = object.into_edited(|json| {
                 app.mark(json);
                 keep_long_enough(&id, json);
             });

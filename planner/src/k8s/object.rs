@@ -220,6 +220,16 @@ impl Object {
         Self::named(self.id().clone(), json)
     }
 
+    /// As [`edited`](Self::edited), with no copy if nothing else holds the object.
+    pub(crate) fn into_edited(mut self, edit: impl FnOnce(&mut Value)) -> Self {
+        let Some(parts) = Arc::get_mut(&mut self.0).filter(|parts| parts.packed.is_none()) else {
+            return self.edited(edit);
+        };
+        let mut json = parts.body.take();
+        edit(&mut json);
+        Self::named(parts.id.clone(), json)
+    }
+
     pub(crate) fn metadata(&self) -> &Value {
         &self.body()["metadata"]
     }

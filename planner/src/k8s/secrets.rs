@@ -28,25 +28,32 @@ fn is_sensitive(name: &str) -> bool {
 
 /// Calls `visit` on each secret value of an object, with a name for its place that outlasts edits around it.
 pub(crate) fn each_secret(object: &mut Value, visit: &mut impl FnMut(&str, &mut Value)) {
-    walk(object, "", visit);
+    walk(object, &mut String::new(), visit);
 }
 
-fn walk(value: &mut Value, place: &str, visit: &mut impl FnMut(&str, &mut Value)) {
+/// Runs `work` with `name` added to the place.
+fn under(place: &mut String, name: &str, work: impl FnOnce(&mut String)) {
+    let length = place.len();
+    place.extend(["/", name]);
+    work(place);
+    place.truncate(length);
+}
+
+fn walk(value: &mut Value, place: &mut String, visit: &mut impl FnMut(&str, &mut Value)) {
     let (is_secret, is_config) = (value["kind"] == "Secret", value["kind"] == "ConfigMap");
-    let is_variable = is_sensitive(value["name"].text());
+    let is_variable = value.get("value").is_some() && is_sensitive(value["name"].text());
     let entries = match value {
         Value::Object(map) => map,
         Value::Array(items) => {
             for item in items {
-                let place = format!("{place}/{}", item["name"].text());
-                walk(item, &place, visit);
+                let name = item["name"].text().to_owned();
+                under(place, &name, |place| walk(item, place, visit));
             }
             return;
         }
         _ => return,
     };
     for (key, child) in entries {
-        let inner = format!("{place}/{key}");
         let is_data = matches!(key.as_str(), "data" | "stringData") && (is_secret || is_config);
         match child {
             Value::Object(data) if is_data || key.to_ascii_lowercase().ends_with("env") => {
@@ -57,12 +64,15 @@ fn walk(value: &mut Value, place: &str, visit: &mut impl FnMut(&str, &mut Value)
                         || name.split('.').any(is_password_field)
                 };
                 for (name, value) in data.iter_mut().filter(|(name, _)| is_hidden(name)) {
-                    visit(&format!("{inner}/{name}"), value);
+                    visit(&format!("{place}/{key}/{name}"), value);
                 }
             }
-            _ if (key == "value" && is_variable) || is_copy_of_object(place, key, child) => visit(&inner, child),
-            Value::String(_) if is_password_field(key) => visit(&inner, child),
-            _ => walk(child, &inner, visit),
+            _ if (key == "value" && is_variable) || is_copy_of_object(place, key, child) => {
+                under(place, key, |place| visit(place, child))
+            }
+            Value::String(_) if is_password_field(key) => under(place, key, |place| visit(place, child)),
+            Value::Object(_) | Value::Array(_) => under(place, key, |place| walk(child, place, visit)),
+            _ => {}
         }
     }
 }

@@ -217,3 +217,25 @@ fn what_helm_prints_for_people_is_named_as_that() {
     assert!(notes.starts_with("app.yaml:25: ") && notes.contains("`helm get manifest`"), "{notes}");
     assert!(read(CLEAN.replace("one", "NOTES:").as_bytes()).is_ok());
 }
+
+#[test]
+fn a_large_file_is_read_as_its_documents_are_and_its_errors_name_their_lines() {
+    let filler = "x".repeat(9000);
+    let document = |number| {
+        format!(
+            "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c{number}\ndata:\n  a: |+\n    {filler}\n    ---\n\n"
+        )
+    };
+    let documents: Vec<_> = (0..40).map(document).collect();
+    let mut one_by_one = Manifests::default();
+    documents.iter().for_each(|text| assert_eq!(one_by_one.read("part", text.as_bytes()).unwrap(), 1));
+    let expected = Desired::new(&one_by_one, &Placement::new("default").app("web"), &Observed::default()).unwrap();
+    let expected = plan(&expected, &Observed::default()).digest;
+
+    let whole = documents.join("---\n");
+    for text in [&whole, &whole.replace('\n', "\r\n"), &documents.join("...\n%YAML 1.2\n---\n")] {
+        assert_eq!(planned(text.as_bytes()).digest, expected);
+    }
+    assert!(error(&whole.replace("name: c39", "name: [c39]")).starts_with("app.yaml:394:"));
+    assert!(error(&whole.replace("name: c21", "name: c: 21")).starts_with("app.yaml:214:"));
+}
