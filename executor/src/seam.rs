@@ -2,3 +2,4 @@
 
 pub use crate::session::found::{Found, applications, diagnosed_status, edited, resources, send, signature};
 pub use crate::session::history::{Entry, History};
+pub use crate::session::numbers::Numbers;

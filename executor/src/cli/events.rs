@@ -1,8 +1,8 @@
 //! A run's progress, for a program: one JSON object on each line of standard output. See docs/formats.md.
 
 use serde_json::{Value, json};
-use stsplan::planner::seam;
 use stsplan::planner::{Obstacle, Operation, Plan};
+use stsplan::seam::Numbers;
 
 use crate::failure::Failure;
 use crate::progress::Audience;
@@ -26,11 +26,11 @@ pub fn end(result: &Result<(), Failure>) {
     emit("end", json!({"exitCode": code, "message": message}));
 }
 
-pub struct Events<'a>(pub &'a Plan);
+pub struct Events<'a>(pub Numbers<'a>);
 
 impl Audience for Events<'_> {
     fn done(&mut self, Operation { step, summary, .. }: &Operation) {
-        let id = seam::plans::number_of(self.0, step);
+        let id = self.0.of(step);
         emit("step", json!({"id": id, "action": step.action, "target": step.target, "message": summary}));
     }
 

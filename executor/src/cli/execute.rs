@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use stsplan::planner::seam::MAX_STATE_BYTES;
 use stsplan::planner::{Approval, Plan};
+use stsplan::seam::Numbers;
 use stsplan::{ApplyOptions, Error, KubeCluster, Progress, Session};
 
 use crate::args::{Execution, Run, StatusFormat};
@@ -97,7 +98,7 @@ impl Execution {
     fn audience<'a>(&self, plan: &'a Plan) -> Box<dyn Audience + 'a> {
         match self.output {
             StatusFormat::Text => Box::new(Display::new(plan)),
-            StatusFormat::Json => Box::new(Events(plan)),
+            StatusFormat::Json => Box::new(Events(Numbers::new(plan))),
         }
     }
 

@@ -4,8 +4,9 @@
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use stsplan::planner::seam::{self, printable};
+use stsplan::planner::seam::printable;
 use stsplan::planner::{Obstacle, Operation, Plan};
+use stsplan::seam::Numbers;
 
 use crate::failure::in_lines;
 use crate::terminal::tell;
@@ -20,7 +21,8 @@ pub trait Audience: Send {
 }
 
 pub struct Display<'a> {
-    plan: &'a Plan,
+    numbers: Numbers<'a>,
+    steps: usize,
     started: Instant,
     spinner: Option<ProgressBar>,
     /// The waits that plain lines have already told of, each with the lines under it.
@@ -35,7 +37,13 @@ impl<'a> Display<'a> {
             );
             spinner.enable_steady_tick(Duration::from_millis(120));
         });
-        Self { plan, started: Instant::now(), spinner, shown: Vec::new() }
+        Self {
+            numbers: Numbers::new(plan),
+            steps: plan.steps.len(),
+            started: Instant::now(),
+            spinner,
+            shown: Vec::new(),
+        }
     }
 
     fn print(&self, line: &str) {
@@ -49,7 +57,7 @@ impl<'a> Display<'a> {
 
 impl Audience for Display<'_> {
     fn done(&mut self, Operation { step, summary, .. }: &Operation) {
-        let number = seam::plans::number_of(self.plan, step).map(|it| format!("[{it}/{}] ", self.plan.steps.len()));
+        let number = self.numbers.of(step).map(|it| format!("[{it}/{}] ", self.steps));
         self.print(&format!("{}{step}: {summary}", number.unwrap_or_default()));
         self.spinner.iter().for_each(|spinner| spinner.set_message(""));
     }

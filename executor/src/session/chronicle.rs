@@ -8,6 +8,7 @@ use stsplan_planner::{App, Desired, Observed, Plan, Step};
 use tokio::time::timeout;
 
 use super::history::{Entry, History};
+use super::numbers::Numbers;
 use crate::cluster::Cluster;
 use crate::cluster::events::timestamp;
 use crate::error::Error;
@@ -58,7 +59,7 @@ impl Chronicle {
 
     /// Such as `apply, step 3 of 7: bounce Pod/db-2`.
     pub fn progress(&self, step: &Step) -> String {
-        match seam::plans::number_of(&self.plan, step) {
+        match Numbers::new(&self.plan).of(step) {
             Some(number) => format!("{}, step {number} of {}: {step}", self.command, self.plan.steps.len()),
             None => format!("{}: {step}", self.command),
         }

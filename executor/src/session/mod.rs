@@ -8,6 +8,7 @@ pub(crate) mod found;
 pub(crate) mod history;
 pub(crate) mod lease;
 mod limits;
+pub(crate) mod numbers;
 mod observe;
 pub(crate) mod options;
 
