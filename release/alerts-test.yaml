@@ -1,7 +1,8 @@
 # For `promtool test rules`.
 rule_files: [chart/files/alerts.yaml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'stsplan_leader{pod="a"}', values: 1x20 0x70}
       - {series: 'stsplan_application_states{state="Failed"}', values: 0x20 1x70}
       - {series: 'stsplan_application_states{state="Working"}', values: 1x90}
@@ -9,7 +10,7 @@ tests:
       - {series: 'stsplan_api_requests_total{error=""}', values: 0+10x90}
       - {series: 'stsplan_api_requests_total{error="server"}', values: 0x20 0+10x70}
     promql_expr_test:
-      - {expr: ALERTS{alertstate="firing"}, eval_time: 20m, exp_samples: []}
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 20m, exp_samples: []}
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 90m
         exp_samples:

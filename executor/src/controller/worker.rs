@@ -27,8 +27,10 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 /// While an apply is at work, its status is written at most this often.
 const STATUS_PACE: Duration = Duration::from_millis(250);
-/// After this long an application gives up its turn and goes on without, so that its waits hold up no other.
+/// After this long an application that waits gives up its turn and goes on without, so that it holds up no other.
 const TURN: Duration = Duration::from_secs(2);
+/// One that is at work keeps it longer. Otherwise, the slower the API server was, the more would be at work at once.
+const LONGEST_TURN: Duration = Duration::from_secs(15);
 const RECOVERY_PATIENCE: Duration = Duration::from_secs(30);
 
 type Updates = watch::Receiver<Arc<Resource>>;
@@ -39,6 +41,8 @@ pub(super) struct Worker {
     pub feeds: Vec<Arc<Feed>>,
     publisher: Publisher,
     bell: Arc<Notify>,
+    /// Rung when an apply has to wait.
+    idle: Arc<Notify>,
     /// A generation of the spec, and the steps that a person has approved for it.
     approved: Value,
     /// What the last apply stopped at.
@@ -56,6 +60,7 @@ pub(super) async fn run(shared: Arc<Shared>, updates: Updates) {
         updates,
         publisher,
         bell: Arc::default(),
+        idle: Arc::default(),
         feeds: Vec::new(),
         approved,
         obstacles: Vec::new(),
@@ -70,8 +75,11 @@ pub(super) async fn run(shared: Arc<Shared>, updates: Updates) {
         let resource = worker.updates.borrow_and_update().clone();
         worker.publisher.stamps.clear();
         let cluster = shared.clients.acting_as(&resource.account());
+        worker.idle = Arc::default();
+        let idle = worker.idle.clone();
         let turn = async {
             sleep(TURN).await;
+            let _ = timeout(LONGEST_TURN - TURN, idle.notified()).await;
             drop(turn);
             pending().await
         };
@@ -273,9 +281,13 @@ impl Worker {
                 false
             });
         };
-        let waiting = reports.clone();
-        let on_obstacles =
-            move |obstacles: &[Obstacle]| waiting.send_modify(|report| report.waits = obstacles.to_vec());
+        let (waiting, idle) = (reports.clone(), self.idle.clone());
+        let on_obstacles = move |obstacles: &[Obstacle]| {
+            if !obstacles.is_empty() {
+                idle.notify_one();
+            }
+            waiting.send_modify(|report| report.waits = obstacles.to_vec());
+        };
         let on_progress = move |progress: Progress<'_>| {
             if let Progress::Done(operation) = progress {
                 info!(step = %operation.step, summary = operation.summary, "step");
