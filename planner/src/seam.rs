@@ -301,12 +301,7 @@ pub mod guard {
 
 /// What the controller's status says of a plan.
 pub mod plans {
-    use crate::plan::{Plan, step::Step};
-
-    /// The number of the plan's step that is like one which is being run.
-    pub fn number_of(plan: &Plan, step: &Step) -> Option<usize> {
-        plan.number_of(step)
-    }
+    use crate::plan::Plan;
 
     /// The headline, without the application's name.
     pub fn summary(plan: &Plan) -> String {

@@ -59,14 +59,6 @@ impl Plan {
         self.steps.iter().filter(|step| step.action == Action::Bounce).map(|step| &step.target).collect()
     }
 
-    /// The number of the step that is like one which is being run.
-    pub(crate) fn number_of(&self, step: &Step) -> Option<usize> {
-        let alike = self.steps.iter().filter(|it| {
-            (it.action, &it.target, &it.member, it.hook) == (step.action, &step.target, &step.member, step.hook)
-        });
-        alike.min_by_key(|it| it.reason != step.reason).map(|it| it.id)
-    }
-
     /// The refusals that a write brings about. One that is there anyway must not keep a mending write out.
     pub(crate) fn objections(&self, without_it: &Self) -> Vec<Refusal> {
         self.refusals.iter().filter(|refusal| !without_it.refusals.contains(refusal)).cloned().collect()
