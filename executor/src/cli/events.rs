@@ -26,9 +26,9 @@ pub fn end(result: &Result<(), Failure>) {
     emit("end", json!({"exitCode": code, "message": message}));
 }
 
-pub struct Events<'a>(pub Numbers<'a>);
+pub struct Events(pub Numbers);
 
-impl Audience for Events<'_> {
+impl Audience for Events {
     fn done(&mut self, Operation { step, summary, .. }: &Operation) {
         let id = self.0.of(step);
         emit("step", json!({"id": id, "action": step.action, "target": step.target, "message": summary}));

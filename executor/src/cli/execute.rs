@@ -95,7 +95,7 @@ impl Execution {
         Ok(())
     }
 
-    fn audience<'a>(&self, plan: &'a Plan) -> Box<dyn Audience + 'a> {
+    fn audience(&self, plan: &Plan) -> Box<dyn Audience> {
         match self.output {
             StatusFormat::Text => Box::new(Display::new(plan)),
             StatusFormat::Json => Box::new(Events(Numbers::new(plan))),

@@ -20,30 +20,23 @@ pub trait Audience: Send {
     fn warned(&mut self, text: &str);
 }
 
-pub struct Display<'a> {
-    numbers: Numbers<'a>,
-    steps: usize,
+pub struct Display {
+    numbers: Numbers,
     started: Instant,
     spinner: Option<ProgressBar>,
     /// The waits that plain lines have already told of, each with the lines under it.
     shown: Vec<Vec<String>>,
 }
 
-impl<'a> Display<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
+impl Display {
+    pub fn new(plan: &Plan) -> Self {
         let spinner = Some(ProgressBar::new_spinner()).filter(|spinner| !spinner.is_hidden()).inspect(|spinner| {
             spinner.set_style(
                 ProgressStyle::with_template("{spinner} {msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
             );
             spinner.enable_steady_tick(Duration::from_millis(120));
         });
-        Self {
-            numbers: Numbers::new(plan),
-            steps: plan.steps.len(),
-            started: Instant::now(),
-            spinner,
-            shown: Vec::new(),
-        }
+        Self { numbers: Numbers::new(plan), started: Instant::now(), spinner, shown: Vec::new() }
     }
 
     fn print(&self, line: &str) {
@@ -55,9 +48,9 @@ impl<'a> Display<'a> {
     }
 }
 
-impl Audience for Display<'_> {
+impl Audience for Display {
     fn done(&mut self, Operation { step, summary, .. }: &Operation) {
-        let number = self.numbers.of(step).map(|it| format!("[{it}/{}] ", self.steps));
+        let number = self.numbers.of(step).map(|it| format!("[{it}/{}] ", self.numbers.total));
         self.print(&format!("{}{step}: {summary}", number.unwrap_or_default()));
         self.spinner.iter().for_each(|spinner| spinner.set_message(""));
     }
@@ -84,7 +77,7 @@ impl Audience for Display<'_> {
     }
 }
 
-impl Drop for Display<'_> {
+impl Drop for Display {
     fn drop(&mut self) {
         self.spinner.iter().for_each(ProgressBar::finish_and_clear);
     }

@@ -51,6 +51,12 @@ pub(super) struct Worker {
     awaits_resume: bool,
 }
 
+/// `idle` is rung when the application has to wait.
+async fn end_of_turn(idle: &Notify) {
+    sleep(TURN).await;
+    let _ = timeout(LONGEST_TURN - TURN, idle.notified()).await;
+}
+
 /// It ends when the sender of `updates` is dropped.
 pub(super) async fn run(shared: Arc<Shared>, updates: Updates) {
     let publisher = Publisher::new(&updates.borrow());
@@ -78,8 +84,7 @@ pub(super) async fn run(shared: Arc<Shared>, updates: Updates) {
         worker.idle = Arc::default();
         let idle = worker.idle.clone();
         let turn = async {
-            sleep(TURN).await;
-            let _ = timeout(LONGEST_TURN - TURN, idle.notified()).await;
+            end_of_turn(&idle).await;
             drop(turn);
             pending().await
         };
@@ -343,5 +348,28 @@ impl Worker {
             Err(Error::Superseded(_)) if self.shared.webhook.is_some() => Ok(None),
             Err(error) => Err(error),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn length_of_turn(waits_after: Duration) -> Duration {
+        let (idle, start) = (Arc::new(Notify::new()), Instant::now());
+        let bell = idle.clone();
+        tokio::spawn(async move {
+            sleep(waits_after).await;
+            bell.notify_one();
+        });
+        end_of_turn(&idle).await;
+        start.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_an_application_that_waits_gives_up_its_turn_early() {
+        assert_eq!(length_of_turn(Duration::ZERO).await, TURN);
+        assert_eq!(length_of_turn(TURN * 2).await, TURN * 2);
+        assert_eq!(length_of_turn(LONGEST_TURN * 2).await, LONGEST_TURN);
     }
 }

@@ -17,8 +17,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const MOST_TARGETS: usize = 10;
 
 pub(crate) struct Chronicle {
-    command: String,
-    plan: Plan,
+    /// What the plan alone tells of the run.
+    entry: Entry,
+    numbers: Numbers,
     /// A controller keeps no manifests, as its resource has them, and its tries at one spec share an entry.
     pub is_a_controllers: bool,
     stage: Stage,
@@ -53,15 +54,26 @@ fn outcome(result: &Result<(), Error>) -> &'static str {
 }
 
 impl Chronicle {
-    pub fn new(command: String, plan: Plan) -> Self {
-        Self { command, plan, is_a_controllers: false, stage: Stage::NothingToWrite, record_uid: None }
+    pub fn new(command: String, plan: &Plan) -> Self {
+        let mut seen = BTreeSet::new();
+        let targets = plan.steps.iter().map(|step| step.target.to_string()).filter(|it| seen.insert(it.clone()));
+        let (summary, targets) = (seam::plans::summary(plan), targets.take(MOST_TARGETS).collect());
+        let entry = Entry { command, summary, targets, ..Entry::default() };
+        Self {
+            entry,
+            numbers: Numbers::new(plan),
+            is_a_controllers: false,
+            stage: Stage::NothingToWrite,
+            record_uid: None,
+        }
     }
 
     /// Such as `apply, step 3 of 7: bounce Pod/db-2`.
     pub fn progress(&self, step: &Step) -> String {
-        match Numbers::new(&self.plan).of(step) {
-            Some(number) => format!("{}, step {number} of {}: {step}", self.command, self.plan.steps.len()),
-            None => format!("{}: {step}", self.command),
+        let command = &self.entry.command;
+        match self.numbers.of(step) {
+            Some(number) => format!("{command}, step {number} of {}: {step}", self.numbers.total),
+            None => format!("{command}: {step}"),
         }
     }
 
@@ -92,7 +104,7 @@ impl Chronicle {
         let write = async {
             let (history, user) = tokio::join!(History::read(cluster, app, &record_uid), cluster.user());
             let (mut history, mut unkept) = (history?, Ok(()));
-            let mut entry = Entry { user, holder: holder.into(), started: now(cluster), ..self.entry() };
+            let mut entry = Entry { user, holder: holder.into(), started: now(cluster), ..self.entry.clone() };
             if let Some(manifests) = &manifests {
                 entry.has_manifests = true;
                 unkept = history.keep(manifests).await.map(|name| entry.revision = Some(name));
@@ -119,13 +131,6 @@ impl Chronicle {
             Ok(unkept) => unkept.err().map(|error| format!("`undo` can't come back to this change: {error}")),
             Err(cause) => Some(format!("this run is not in the history: {cause}")),
         }
-    }
-
-    fn entry(&self) -> Entry {
-        let mut seen = BTreeSet::new();
-        let targets = self.plan.steps.iter().map(|step| step.target.to_string()).filter(|it| seen.insert(it.clone()));
-        let (summary, targets) = (seam::plans::summary(&self.plan), targets.take(MOST_TARGETS).collect());
-        Entry { command: self.command.clone(), summary, targets, ..Entry::default() }
     }
 
     /// Adds how the run has ended. It returns a warning if it could not.

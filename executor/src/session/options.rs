@@ -82,7 +82,7 @@ impl<'a> ApplyOptions<'a> {
     /// Adds the run to the application's history under this name, and keeps its manifests in a Secret for `undo`.
     #[must_use]
     pub fn in_history(self, command: impl Into<String>, plan: &Plan) -> Self {
-        Self { chronicle: Some(Chronicle::new(command.into(), plan.clone())), ..self }
+        Self { chronicle: Some(Chronicle::new(command.into(), plan)), ..self }
     }
 
     /// Gives the wait for a stuck pod its [`details`](Notice::details): its last log lines, masked, and its Events.

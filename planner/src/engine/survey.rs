@@ -16,7 +16,7 @@ use crate::rules::objects::{
     bootstrap, clearance, configuration, disown, hooks, prune, readiness, services, stateful_app, write,
 };
 use crate::rules::ruling::Ruling;
-use crate::rules::statefulset::activity::Activity;
+use crate::rules::statefulset::activity::{self, Activity};
 use crate::rules::statefulset::pace::{self, Pacing};
 use crate::rules::statefulset::spec::Goal;
 use crate::rules::statefulset::survey::{Conclusion, begin, conclude};
@@ -145,6 +145,7 @@ impl<'a> Survey<'a> {
             }
             if is_released {
                 survey.schedule.add_activity(in_main(Part::Roll), index, Activity::Release);
+                survey.note(activity::stays_held(&survey.schedule.sets[index]));
             }
         }
         if desired.orders.is_abort {

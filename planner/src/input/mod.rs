@@ -9,5 +9,6 @@ mod normalize;
 pub(crate) mod orders;
 pub(crate) mod placement;
 mod schema;
+mod stream;
 pub(crate) mod suggestion;
 pub(crate) mod syntax;

@@ -3,25 +3,19 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
-use std::thread::ScopedJoinHandle;
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Budget, NonFiniteFloatPolicy, Options};
 
-use super::locate;
+use super::{locate, stream};
 use crate::k8s::error::{Flaw, InputError, Path, Segment};
 use crate::k8s::json::Json;
 use crate::k8s::object::ObjectRef;
 
 const MAX_DEPTH: usize = 100;
 const MAX_ALIASED_NODES: usize = 1_000_000;
-const LARGE_FILE: usize = 256 << 10;
-/// On any machine, so that the same file is cut in the same places.
-const THREADS: usize = 4;
-/// As a main thread has.
-const STACK_BYTES: usize = 8 << 20;
 
 /// Where a value came from. Its line is worked out only if an error needs it.
 #[derive(Clone)]
@@ -95,11 +89,10 @@ pub(crate) fn documents<T: DeserializeOwned + Into<Value>>(
     let origin = Origin::named(name);
     let mut documents = Vec::new();
     let mut lines_before = 0;
-    let parts = json_values(&text).unwrap_or_else(|| runs_of_documents(&text));
-    let read = |part: &str| parse::<T>(part, max_bytes).map(|values| values.into_iter().map(Into::into).collect());
-    let results: Vec<Result<Vec<Value>, _>> =
-        if text.len() < LARGE_FILE { parts.iter().copied().map(read).collect() } else { side_by_side(&parts, read) };
-    for (part, result) in parts.into_iter().zip(results) {
+    let read = |part: &str| {
+        parse::<T>(part, max_bytes).map(|values| Vec::<Value>::from_iter(values.into_iter().map(Into::into)))
+    };
+    for (part, result) in stream::read_parts(&text, read) {
         let origin = Origin { text: part.into(), lines_before, ..origin.clone() };
         let values = result
             .map_err(|(line, cause)| InputError::new(cause).in_file(name, line.map(|line| lines_before + line)))?;
@@ -108,39 +101,6 @@ pub(crate) fn documents<T: DeserializeOwned + Into<Value>>(
         lines_before += part.matches('\n').count();
     }
     Ok(documents)
-}
-
-/// Cuts a large YAML stream where a document starts. A line of `---` can be nothing else.
-fn runs_of_documents(text: &str) -> Vec<&str> {
-    // A directive stands before its document's `---`.
-    if text.len() < LARGE_FILE || text.contains("\n%") {
-        return vec![text];
-    }
-    let (mut runs, mut start) = (Vec::new(), 0);
-    for (line_break, _) in text.match_indices("\n---\n") {
-        if line_break - start >= text.len() / THREADS {
-            runs.push(&text[start..=line_break]);
-            start = line_break + 1;
-        }
-    }
-    runs.push(&text[start..]);
-    runs
-}
-
-/// Reading YAML would otherwise be a quarter of a large plan's time.
-fn side_by_side<T: Send>(parts: &[&str], read: impl Fn(&str) -> T + Sync) -> Vec<T> {
-    let read_all = |share: &[&str]| share.iter().copied().map(&read).collect::<Vec<_>>();
-    std::thread::scope(|scope| {
-        let start = |share| {
-            let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-            (share, thread.spawn_scoped(scope, move || read_all(share)))
-        };
-        let threads: Vec<_> = parts.chunks(parts.len().div_ceil(THREADS).max(1)).map(start).collect();
-        let finish = |(share, thread): (_, std::io::Result<ScopedJoinHandle<'_, _>>)| {
-            thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| read_all(share))
-        };
-        threads.into_iter().flat_map(finish).collect()
-    })
 }
 
 /// The first line that helm has printed for people, and what to do about it. No manifest has a line that starts so.
@@ -204,21 +164,6 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
     }
     // Files that were joined with `cat` keep their byte order marks at the starts of lines.
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace("\n\u{feff}", "\n").into())
-}
-
-/// Cuts a stream of JSON values, which is not YAML, into values that are.
-fn json_values(text: &str) -> Option<Vec<&str>> {
-    if !text.trim_start().starts_with('{') {
-        return None;
-    }
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let (mut parts, mut start) = (Vec::new(), 0);
-    while let Some(value) = stream.next() {
-        value.ok()?;
-        parts.push(&text[start..stream.byte_offset()]);
-        start = stream.byte_offset();
-    }
-    Some(parts)
 }
 
 fn parse<T: DeserializeOwned>(text: &str, max_bytes: usize) -> Result<Vec<T>, (Option<usize>, String)> {

@@ -407,7 +407,12 @@ impl<'a> Run<'a> {
 
     fn call(&mut self, trial: &mut Trial, operation: &Operation, call: &HookCall) -> Result<(), Death> {
         let loses_reply = self.before_write(trial)?;
+        let version = trial.world.version;
         let result = trial.world.call(call);
+        // A hook that fails may still have got further.
+        if trial.world.version != version {
+            self.idle_waits = 0;
+        }
         trial.count("hook", call.hook.name());
         let error = result.as_ref().err().map(|why| ApiError::new(0, why));
         trial.checker.wrote(&call.target, &format!("{}: {}", operation.step, operation.summary), error.as_ref());

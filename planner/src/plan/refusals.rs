@@ -235,7 +235,7 @@ impl Refuse<'_> {
             Self::ClaimRetired { is_in_use: true } => (
                 "claim-retired",
                 "someone has started a member on the data of one that was removed".into(),
-                "scale that member away, or remove the annotation stsplan.dev/retired if the data is good".into(),
+                "delete the claim if no pod has it yet, scale that member away, or remove the annotation stsplan.dev/retired if the data is good".into(),
             ),
             Self::ClaimUnvetted => (
                 "claim-retired",

@@ -54,6 +54,7 @@ pub(crate) enum Warn<'a> {
     JoinsItself,
     LateCrash,
     NotLeader,
+    StaysHeld,
     ManifestBehind { source: String, template: &'a str, size: &'a str },
 }
 
@@ -230,6 +231,10 @@ impl Warn<'_> {
                 "a version that crashes some time after it turns ready would reach every member; --soak 2m or --canary 1 would catch it".into(),
             ),
             Self::NotLeader => ("not-leader", "does not lead, so it has nothing to hand over".into()),
+            Self::StaysHeld => (
+                "stays-held",
+                "keeps the updateStrategy that holds its roll, as a member is outdated or not ready; the next apply gives it its own".into(),
+            ),
             Self::ManifestBehind { source, template, size } => (
                 "manifest-behind",
                 format!("set the size of the claim template {template:?} to {size} in {source} too, or its next deploy asks for the old size"),

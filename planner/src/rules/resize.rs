@@ -61,7 +61,7 @@ impl Growth {
                 None if claim.condition("Resizing").is_some() || !resize_status(claim).is_empty() => {
                     (resize_status(claim), None)
                 }
-                None => ("no resizer has taken it up", Some(Hitch::NoResizer)),
+                None => ("no resizer has taken it up yet", Some(Hitch::NoResizer)),
             },
         };
         let growing = Growing { size: size.clone(), capacity, detail: detail.into(), hitch };

@@ -104,6 +104,20 @@ fn an_abort_at_any_point_leaves_a_whole_set_and_restarts_no_more() {
 }
 
 #[test]
+fn an_abort_says_so_if_a_sick_member_keeps_the_set_held() {
+    let held = std::cell::Cell::new(0);
+    after_each_death(&Cluster::with(&[&set("web")]), Cluster::resizing, |mut cluster, _| {
+        cluster.0.settle();
+        let is_held = cluster.each("StatefulSet", "/spec/updateStrategy/type") == ["OnDelete"];
+        cluster.fail("web-1");
+        let abort = cluster.command("web", |present, _| present.aborting());
+        assert_eq!(cluster.plan_for(&abort).warnings.iter().any(|it| it.code == "stays-held"), is_held);
+        held.update(|count| count + u32::from(is_held));
+    });
+    assert!(held.get() > 0);
+}
+
+#[test]
 fn a_restart_that_is_run_again_replaces_no_pod_twice_and_leaves_other_sets_alone() {
     for start in managed_and_not(&set("web")) {
         after_each_death(

@@ -289,3 +289,32 @@ fn a_replace_that_turns_into_a_copy_shows_each_restart() {
         assert_eq!(run(&mut cluster, &desired(&new.objects()), &[]), Outcome::Converged, "{write}");
     }
 }
+
+#[test]
+fn a_member_that_starts_empty_does_not_come_back_on_its_claim_of_a_former_template() {
+    let one_claim = run_by("etcd", 3).with("StatefulApp", "/spec/sets/0/claims/whenScaled", "Retire");
+    let two_claims = one_claim.with(SET, "/spec/volumeClaimTemplates/1", claim_template("logs"));
+    let mut cluster = Cluster::with(&two_claims.objects());
+    cluster.apply(&one_claim.objects());
+    assert_eq!(cluster.plan(&two_claims.objects()).refusals, []);
+    let goal = replacing(&mut cluster, &["web-1"]);
+    assert_eq!(run(&mut cluster, &goal, &[]), Outcome::Converged);
+    let refusals = cluster.plan(&two_claims.objects()).refusals;
+    assert_eq!(
+        Vec::from_iter(refusals.iter().map(|it| (it.code, &*it.target.name))),
+        [("claim-retired", "logs-web-1")]
+    );
+}
+
+#[test]
+fn a_lone_member_restarts_before_the_move_of_one_that_is_yet_to_come_back() {
+    let start = copying(2).with(SET, SIZE, "2Gi");
+    let mut cluster = Cluster::with(&start.objects());
+    cluster.apply(&copying(1).objects());
+    let leading = json!({"leader": {"exec": {"command": ["leader"]}}, "handover": {"exec": {"command": ["handover"]}}});
+    let changed = copying(2).with(SET, IMAGE, "app:2").with("StatefulApp", "/spec/sets/0/adapter", "custom");
+    let changed = changed.with("StatefulApp", "/spec/sets/0/custom", leading);
+    // The new member is down as it starts, and again for its move.
+    assert_eq!(cluster.apply(&changed.objects()), ["web-0", "web-1", "web-1"]);
+    assert_eq!(each_claim(&cluster, "", "/status/capacity/storage"), ["1Gi"; 2]);
+}

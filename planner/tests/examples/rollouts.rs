@@ -59,3 +59,15 @@ fn no_data_blocks_a_roll_but_not_the_repair_of_a_member_that_is_down() {
     assert!(waits.ends_with("it has no data [metrics]") && down.is_empty(), "{waits} {down:?}");
     assert_eq!(cluster.each("Pod", "/spec/containers/0/image"), ["app:1", "app:1", "app:2"]);
 }
+
+#[test]
+fn a_restart_that_comes_late_for_a_volume_or_a_resize_is_part_of_the_same_roll() {
+    let rules = rollout(json!({"canary": 1})).with("/spec/sets", json!([{"name": "web", "resize": "InPlace"}]));
+    let cpu = "/spec/template/spec/containers/0/resources/requests/cpu";
+    let web = set("web").with(CLASS, "offline").with(cpu, "1");
+    let grown = web.with(SIZE, "2Gi").with(IMAGE, "app:2").with(PARTITION, 2);
+    for changed in [grown, web.with(cpu, "100")] {
+        let (waits, down) = Cluster::with(&[&web, &rules]).stall(&[&changed, &rules]);
+        assert!(waits.contains("until it is resumed [canary]") && down == ["web-2"], "{waits} {down:?}");
+    }
+}

@@ -42,7 +42,7 @@ fn only_a_volume_that_awaits_its_node_gets_a_restart() {
 #[test]
 fn a_growth_that_cannot_end_has_the_drivers_words_and_a_way_out() {
     let cases = [
-        ("", &[][..], "no resizer has taken it up; if that lasts, its driver has no resizer"),
+        ("", &[][..], "no resizer has taken it up yet; if that lasts, its driver has no resizer"),
         (
             "ControllerResizeInProgress",
             &[("ControllerResizeError", "wait 6 hours")],

@@ -9,7 +9,7 @@ use stsplan_planner::seam;
 use stsplan_planner::seam::model::{Denial, Fault, Outcome, Tool, Trial};
 use stsplan_planner::{App, Desired, Object, Observed, Query, Refusal, plan};
 
-use crate::generator::{Command, Tree};
+use crate::generator::{Change, Command, Tree};
 use crate::scenario::{AppSpec, desired};
 use crate::{refusals, stalls};
 
@@ -26,6 +26,8 @@ pub struct History {
     pub app: AppSpec,
     earlier_app: AppSpec,
     pub command: Command,
+    /// Those that have led to it.
+    changes: Vec<Change>,
     pub waiver: Option<Waiver>,
     /// Some policy of this history has let volumes be moved, so that a template may shrink ahead of its claims.
     has_asked_for_moves: bool,
@@ -87,6 +89,10 @@ impl History {
 
     pub fn is_an_apply(&self) -> bool {
         matches!(self.command, Command::Apply(_) | Command::Revert)
+    }
+
+    pub fn has_been_destroyed(&self) -> bool {
+        self.changes.iter().any(|change| matches!(change.command, Command::Destroy { .. }))
     }
 
     pub fn when_changed(&self) -> Option<&'static str> {
@@ -168,7 +174,8 @@ impl History {
     }
 
     fn failure(&self, what: String) -> String {
-        format!("{what}\n{}", self.trial.history().join("\n"))
+        let changes: Vec<_> = self.changes.iter().map(|change| format!("{change:?}")).collect();
+        format!("{what}\n{}\n{}", self.trial.history().join("\n"), changes.join("\n"))
     }
 
     fn follow_sizes(&mut self) -> Result<(), String> {
@@ -291,6 +298,7 @@ pub fn play(tree: &Tree, counts: &mut Counts) -> Result<(), String> {
         app,
         earlier_app,
         command,
+        changes: Vec::new(),
         waiver: None,
         has_asked_for_moves: false,
         is_undisturbed: true,
@@ -321,6 +329,7 @@ pub fn play(tree: &Tree, counts: &mut Counts) -> Result<(), String> {
             }
             Command::Destroy { .. } => ("destroy", before.app.clone()),
         };
+        history.changes.push(change.clone());
         (history.app, history.earlier_app) = (app, before.app.clone());
         history.is_undisturbed =
             before.outcome == Outcome::Converged && change.prelude.is_none() && change.faults.is_empty();

@@ -2,6 +2,7 @@
 //!
 //! A history is an install and then one or more commands. Each generated application gets a tree of them, in which a
 //! history adds one command to an earlier one. `HISTORIES` sets how many are played, and `SEED` the first seed.
+//! `TREE` plays one tree of each seed, and `SHRINK` is how many tries a failure is given to get smaller.
 
 mod generator;
 mod history;
@@ -14,7 +15,7 @@ mod stalls;
 use std::cell::RefCell;
 use std::sync::Mutex;
 
-use generator::{Tree, rules, runner, tree};
+use generator::{rules, runner, tree};
 use history::{Counts, add, play};
 use proptest::test_runner::{TestCaseError, TestError};
 
@@ -36,11 +37,18 @@ fn on_each_core<T>(items: impl Iterator<Item = T> + Send, work: impl Fn(T) + Syn
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(worker))));
 }
 
-fn play_seed(seed: u64) -> Result<Counts, Box<TestError<Tree>>> {
+/// The error is what to print of the first tree that fails.
+fn play_seed(seed: u64) -> Result<Counts, String> {
     let counts = RefCell::new(Counts::from([("histories".into(), 0)]));
-    for number in (0..).take_while(|_| counts.borrow()["histories"] < HISTORIES_PER_SEED) {
-        let mut runner = runner(seed, number, setting("SHRINK", 2000) as u32);
-        runner.run(&tree(), |tree| play(&tree, &mut counts.borrow_mut()).map_err(TestCaseError::fail))?;
+    let numbers =
+        if std::env::var_os("TREE").is_some() { setting("TREE", 0)..=setting("TREE", 0) } else { 0..=u64::MAX };
+    for number in numbers.take_while(|_| counts.borrow()["histories"] < HISTORIES_PER_SEED) {
+        let mut runner = runner(seed, number, setting("SHRINK", 0) as u32);
+        let played = runner.run(&tree(), |tree| play(&tree, &mut counts.borrow_mut()).map_err(TestCaseError::fail));
+        played.map_err(|error| match error {
+            TestError::Fail(reason, tree) => format!("SEED={seed} TREE={number} fails: {reason}\n{tree:?}"),
+            TestError::Abort(reason) => format!("SEED={seed} TREE={number} fails: {reason}"),
+        })?;
     }
     Ok(counts.into_inner())
 }
@@ -50,10 +58,9 @@ fn the_promises_hold_in_every_history() {
     let (histories, first) = (setting("HISTORIES", 2000), setting("SEED", 1));
     let (counts, failed) = (Mutex::new(Counts::new()), Mutex::new(Vec::new()));
     on_each_core(first..first + histories.div_ceil(HISTORIES_PER_SEED), |seed| {
-        match play_seed(seed).map_err(|error| *error) {
+        match play_seed(seed) {
             Ok(more) => return add(&mut counts.lock().unwrap(), more),
-            Err(TestError::Fail(reason, tree)) => println!("SEED={seed} fails: {reason}\n{tree:?}"),
-            Err(TestError::Abort(reason)) => println!("SEED={seed} fails: {reason}"),
+            Err(failure) => println!("{failure}"),
         }
         failed.lock().unwrap().push(seed);
     });

@@ -4,7 +4,7 @@
 //! it does is that many rolls by stsplan and by kubectl, in turns.
 
 use std::collections::BTreeSet;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -131,14 +131,19 @@ impl<'a> Trial<'a> {
             sandbox.run(&format!("kubectl scale statefulset/{set} --replicas {few}")).exits(0);
             eventually("the pods have gone", || sandbox.get(&format!("pods/{set}-{few}")).is_null());
         };
-        // The writer gives up with a panic, and here that is a result.
+        // The writer and the reader give up with a panic, and here that is a result.
+        let is_about_the_store =
+            |words: &str| words.ends_with("writes are acknowledged") || words.ends_with("a key can be read");
         let lost = catch_unwind(AssertUnwindSafe(|| {
             self.step("native scale-down", scale_down);
             self.lost().len()
         }));
         match lost {
             Ok(lost) => println!("RESULT {}: kubectl has lost {lost} writes", server.name),
-            Err(_) => println!("RESULT {}: the native scale-down has not recovered", server.name),
+            Err(panic) if panic.downcast_ref::<String>().is_some_and(|words| is_about_the_store(words)) => {
+                println!("RESULT {}: the native scale-down has not recovered", server.name);
+            }
+            Err(panic) => resume_unwind(panic),
         }
     }
 }

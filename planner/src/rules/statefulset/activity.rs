@@ -6,6 +6,8 @@ use super::life::Life;
 use super::procedures::JOIN;
 use super::write::{self, WriteKind};
 use super::{Set, groups, handover, life, moves, removal, retirement, rollout, scaling, unfinished};
+use crate::plan::notice::Finding;
+use crate::plan::warnings::Warn;
 use crate::policy::hook::Hook;
 use crate::rules::disruption::limits::{Departures, FULLY_UPDATED};
 
@@ -148,8 +150,9 @@ fn needs_a_broken_pod(set: &Set, act: Act) -> bool {
 fn roll(set: &Set) -> Option<Act> {
     // A controller that is stuck on a new claim template deletes no pod that has left, which would hold up the roll.
     let is_stuck_pod = |act: &Act| matches!(act, Act::RemovePod(_)) && set.members.awaits_claim_template();
-    // A lone member needs peers before it can be emptied, and gets those only after its restart.
-    let awaits_peers = groups::is_lone(set) && !groups::stays_alone(set) && set.moves.empties(set.current().start);
+    // A lone member gets peers only after its restart. It needs them in order to be emptied, and one of them may move.
+    let needs_peers = set.moves.empties(set.current().start) || moves::is_for_a_newcomer(set);
+    let awaits_peers = groups::is_lone(set) && !groups::stays_alone(set) && needs_peers;
     // Such a set can be scaled only once its pods have their claims, so that is tried again between restarts.
     mend(set)
         .or_else(|| scaling::scale_down(set).filter(|act| !shrinks_last(set) || is_stuck_pod(act)))
@@ -161,11 +164,19 @@ fn roll(set: &Set) -> Option<Act> {
 }
 
 fn release(set: &Set) -> Option<Act> {
-    let (restore, members) = (rollout::restore(set)?, &set.members);
-    let is_harmless = members.old_revision.is_empty()
+    let restore = rollout::restore(set)?;
+    await_controller(set).or(is_release_harmless(set).then_some(restore))
+}
+
+fn is_release_harmless(Set { members, .. }: &Set) -> bool {
+    members.old_revision.is_empty()
         && members.mislabelled.is_empty()
-        && !members.all().any(|member| member.health.is_sick());
-    await_controller(set).or(is_harmless.then_some(restore))
+        && !members.all().any(|member| member.health.is_sick())
+}
+
+/// The warning for a set that [`Activity::Release`] leaves as it is.
+pub(crate) fn stays_held(set: &Set) -> Option<Finding> {
+    (rollout::restore(set).is_some() && !is_release_harmless(set)).then(|| Warn::StaysHeld.about(&set.id))
 }
 
 fn awaited(set: &Set) -> Vec<Act> {

@@ -20,7 +20,9 @@ pub(super) fn check(set: &Set, view: &View<'_>) -> Option<Finding> {
     let due = set.restarting().filter(|member| set.members.is_due_a_restart(*member) || set.moves.is_due(*member));
     let running = due.filter_map(|member| set.members.get(member)).filter(|member| member.health != Health::Down);
     let pod = &running.clone().next()?.pod;
-    let verdict = view.dry_run_once(format!("evict {}", base.uid()), Request::evict(pod, false));
+    // A budget counts by the pod's owner, so the answer for an orphan does not hold once it has been adopted.
+    let key = format!("evict {} of {}", base.uid(), pod.controller_uid().unwrap_or("nobody"));
+    let verdict = view.dry_run_once(key, Request::evict(pod, false));
     let refusal = match verdict {
         Verdict::Rejected(error) if error.is_budget_refusal() => Some(error),
         Verdict::Rejected(error) => return Some(view.rejection(pod.id(), error)),

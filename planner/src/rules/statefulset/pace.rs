@@ -95,8 +95,10 @@ fn followed(sets: &[Set], view: &View<'_>) -> Roll {
 fn has_ended(roll: &Roll, sets: &[Set], view: &View<'_>) -> bool {
     let knows_all = matches!(view.desired.aim, Aim::Converge { .. } | Aim::Destroy(_));
     let is_held = |set: &Set| set.members.all().any(|member| member.is_behind) && !knows_all;
+    // A volume's growth and a resize in place may each turn out to need a restart.
+    let may_restart = |set: &Set| !set.storage.growing.is_empty() || !set.members.outdated.is_empty();
     let mut rolled = roll.pods.iter().filter_map(|old| place_of(old, sets));
-    rolled.all(|(set, _)| set.members.is_settled) && !sets.iter().any(is_held)
+    rolled.all(|(set, _)| set.members.is_settled) && !sets.iter().any(|set| is_held(set) || may_restart(set))
 }
 
 pub(crate) fn crash(pod: &Object) -> Blocker {

@@ -8,6 +8,7 @@ use super::act::Act;
 use super::life::Life;
 use super::storage::{Claim, Fate, RETIRED_ANNOTATION};
 use super::{Set, life};
+use crate::k8s::object::Object;
 use crate::k8s::ordinal::Ordinal;
 use crate::k8s::request::Request;
 use crate::plan::notice::Finding;
@@ -140,9 +141,11 @@ pub(super) fn retire_step(set: &Set, member: Ordinal) -> Step {
 }
 
 pub(super) fn retire(set: &Set, member: Ordinal) -> Now {
-    let patch = json!({"metadata": {"annotations": {RETIRED_ANNOTATION: "true"}}});
-    let requests = set.storage.kept_for(member).map(|claim| Request::patch(&claim.object, patch.clone()));
-    Work::new("claims retired", requests).into()
+    Work::new("claims retired", set.storage.kept_for(member).map(|claim| request(&claim.object))).into()
+}
+
+pub(super) fn request(claim: &Object) -> Request {
+    Request::patch(claim, json!({"metadata": {"annotations": {RETIRED_ANNOTATION: "true"}}}))
 }
 
 pub(super) fn discard_step(set: &Set, claim: usize) -> Step {

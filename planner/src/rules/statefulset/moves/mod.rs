@@ -152,6 +152,11 @@ pub(super) fn of_an_absentee(set: &Set) -> Option<Act> {
     next(set).filter(|act| !(is_stranded && matches!(act, Act::Copy(_) | Act::Stop(_))))
 }
 
+/// Whether the first move is of a member that the set has yet to get, on claims that are there already.
+pub(super) fn is_for_a_newcomer(set: &Set) -> bool {
+    set.moves.queue.front().is_some_and(|job| !set.current().contains(job.record.member))
+}
+
 /// The rest of a move whose member has been asked to leave its cluster.
 pub(super) fn after_drain(set: &Set) -> Option<Act> {
     if set.moves.queue.front()?.record.has_drain { next(set) } else { None }

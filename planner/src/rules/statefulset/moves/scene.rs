@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::super::Set;
+use super::super::storage::RETIRED_ANNOTATION;
 use super::copier::Copier;
 use super::{Progress, names, switch};
 use crate::k8s::object::{Object, ObjectRef, POD, STORAGE_CLASS, VOLUME};
@@ -20,6 +21,8 @@ pub(super) struct Scene {
     pub pod: Option<Object>,
     /// In the order of the move's claims.
     pub claims: Vec<Claims>,
+    /// For a member that starts empty: its claims of templates that the set no longer has, unless they are retired.
+    pub former_claims: Vec<Object>,
     pub copier: Copier,
     /// A pod that is neither the member's nor ours, and could write to its volumes.
     pub other_user: Option<Blocker>,
@@ -51,7 +54,9 @@ impl Scene {
         let mut volumes = record.claims.iter().flat_map(|moved| moved.old_volume.iter().chain(&moved.new_volume));
         let may_read_volumes = !volumes.any(|name| view.observed.forbidden.contains(&volume_query(name)));
         let other_user = other_user(set, record, view);
-        let mut scene = Self { pod, claims, copier: Copier::Absent(Value::Null), other_user, may_read_volumes };
+        let former_claims = former_claims(set, record, view);
+        let mut scene =
+            Self { pod, claims, former_claims, copier: Copier::Absent(Value::Null), other_user, may_read_volumes };
         if scene.has_lost_its_hold(record) && switch::rebind(set, record, &scene).is_none() {
             record.switching_under = None;
         }
@@ -118,6 +123,14 @@ impl Claims {
         let (old_volume, new_volume) = (volume(&moved.old_volume), volume(&moved.new_volume));
         Self { old, successor, scratch, retired: claim(&names::retired(moved)), old_volume, new_volume, binds_at_once }
     }
+}
+
+fn former_claims(set: &Set, record: &Move, view: &View<'_>) -> Vec<Object> {
+    let templates = view.notes(&set.id).former_templates.into_iter().filter(|_| record.method == Method::Empty);
+    let names = templates.map(|template| set.claim_name(&template, record.member));
+    let unmoved = names.filter(|name| record.claims.iter().all(|moved| names::claim(moved) != name));
+    let claims = unmoved.filter_map(|name| view.observed.get(&names::claim_id(set, name)));
+    claims.filter(|claim| claim.annotation(RETIRED_ANNOTATION).is_none() && !claim.is_terminating()).cloned().collect()
 }
 
 fn volume_query(name: &str) -> Query {

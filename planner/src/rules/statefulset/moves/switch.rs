@@ -13,8 +13,8 @@
 
 use serde_json::{Value, json};
 
-use super::super::Set;
 use super::super::storage::RETIRED_ANNOTATION;
+use super::super::{Set, retirement};
 use super::names;
 use super::scene::{Claims, Scene};
 use crate::k8s::json::Json;
@@ -56,6 +56,11 @@ pub(super) fn rebind(set: &Set, record: &Move, scene: &Scene) -> Option<Now> {
         let protected = old_claims().filter(|claim| claim.has_finalizer(PROTECTION));
         send("old claims let go", protected.map(|claim| Request::set_finalizer(claim, PROTECTION, false)).collect())
     };
+    // If their template came back, the member would start on half of what it had before it was replaced.
+    let retire = || {
+        let claims = scene.former_claims.iter().filter(|_| scene.marked_pod().is_some());
+        send("claims of former templates retired", claims.map(retirement::request).collect())
+    };
     // Once the member has been let go on them, its claims are its set's again.
     let awaited =
         || claims().filter(|(_, it)| scene.marked_pod().is_some() || it.new_volume.as_ref().is_some_and(is_reserved));
@@ -71,6 +76,7 @@ pub(super) fn rebind(set: &Set, record: &Move, scene: &Scene) -> Option<Now> {
         .or_else(clear)
         .or_else(unprotect)
         .or_else(|| old_claims().next().map(|claim| terminating(claim).into()))
+        .or_else(retire)
         .or_else(|| {
             send("new claims made", awaited().filter_map(|(moved, it)| create_successor(set, moved, it)).collect())
         })
