@@ -70,8 +70,8 @@ pub(super) fn place(schedule: &mut Schedule, purposes: &[Purpose], awaited: impl
             Purpose::Remove(slot) => vec![(slot, Activity::Remove), finish()],
             Purpose::Restart => vec![
                 (in_main(Part::Repair), Activity::Repair),
-                // A member that is out for its move has to be back before any other set's goes.
-                (finish().0, if set.has_moves() { Activity::Mend } else { Activity::Finish }),
+                // A member that is out for its move has to be back, with its share of the data, before another set's goes.
+                (finish().0, Activity::Mend),
                 (in_main(Part::Roll), Activity::Roll),
                 (in_main(Part::Await), Activity::Await),
             ],

@@ -318,3 +318,17 @@ fn a_lone_member_restarts_before_the_move_of_one_that_is_yet_to_come_back() {
     assert_eq!(cluster.apply(&changed.objects()), ["web-0", "web-1", "web-1"]);
     assert_eq!(each_claim(&cluster, "", "/status/capacity/storage"), ["1Gi"; 2]);
 }
+
+#[test]
+fn a_restart_gives_a_member_its_share_back_before_another_set_rolls() {
+    let member = |name| json!({"name": name, "adapter": "redis-cluster", "cluster": "c"});
+    let example = Example(vec![set("a"), set("web"), policy(json!({"sets": [member("a"), member("web")]}))]);
+    let mut cluster = running(&example, "web-0");
+    let resync = example.with("StatefulApp", "/spec/sets/1/claims/whenChanged", "Resync");
+    let moved = Example(vec![set("a"), set("web").with(CLASS, "fixed"), resync.0[2].clone()]);
+    run_until(&mut cluster, &moved, "hook Pod/web-2 (drain)");
+    let app = App::new("web", "default").unwrap();
+    let restart = seam::desired::restarted(app.clone(), &cluster.observe(&seam::desired::unchanged(app)).0);
+    assert_eq!(steps(&mut cluster, &restart)[..2], ["hook Pod/web-2 (undrain)", "hook StatefulSet/web (rebalance)"]);
+    assert_eq!(run(&mut cluster, &restart, &[]), Outcome::Converged);
+}

@@ -37,7 +37,7 @@ pub struct History {
     pub replaced: Vec<String>,
     outcome: Outcome,
     refusals: Vec<Refusal>,
-    tool: Option<Tool>,
+    pub tool: Option<Tool>,
     /// The size of each claim template when it was last seen, by its set's name and its own.
     sizes: BTreeMap<(String, String), u32>,
     /// The same, with each size that it has been grown from.

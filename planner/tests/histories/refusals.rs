@@ -115,6 +115,12 @@ impl<'a> Case<'a> {
         self.wanted.map_or(0..0, |set| set.start..set.start + count(set))
     }
 
+    fn wished_replicas(&self) -> usize {
+        let wish = text(&self.live["metadata"]["annotations"]["stsplan.dev/wish"]);
+        let wished = serde_json::from_str::<Value>(wish).unwrap_or_default()["spec"]["replicas"].as_u64();
+        wished.map_or(ordinals(&self.live).len(), |count| count as usize)
+    }
+
     fn image(&self) -> &str {
         self.wanted.map_or(text(&self.live["spec"]["template"]["spec"]["containers"][0]["image"]), |set| set.image)
     }
@@ -260,7 +266,13 @@ impl<'a> Case<'a> {
 
     fn leaves_too_few_voters(&self) -> bool {
         let Some(policy) = &self.history.app.policy else { return false };
-        let of_all = self.history.app.sets.iter().map(|set| Case::of(self.history, set.name).members().len()).sum();
+        let size = |set: &SetSpec| {
+            let case = Case::of(self.history, set.name);
+            // The webhook knows nothing yet of the sets that the tool writes after this one.
+            let is_unwritten = self.history.tool.is_some() && set.name > self.name;
+            if is_unwritten { case.wished_replicas() } else { case.members().len() }
+        };
+        let of_all = self.history.app.sets.iter().map(size).sum();
         let (voters, least): (usize, u32) = match (policy.quorum, policy.adapter) {
             (Some(least), _) => (of_all, least),
             (None, Some("etcd" | "mongodb" | "nats" | "rabbitmq" | "vault" | "zookeeper")) => {
