@@ -19,7 +19,7 @@ use crate::plan::notice::Refusal;
 use crate::policy::app::App;
 use crate::rules::guard::split;
 use crate::state::observed::{Observed, Reply};
-use crate::state::wish::wanted_spec;
+use crate::state::wish::{WISH_ANNOTATION, wanted_spec};
 
 /// How a deploy tool writes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,6 +121,7 @@ impl Trial {
         self.deployed.get_or_insert_with(|| Deployed { tool, manifests: BTreeMap::new() });
         let result = manifests.iter().try_for_each(|manifest| self.deploy_one(guard, manifest));
         self.world.has_webhook = true;
+        self.owes_a_sync |= self.has_missed_an_edit();
         result
     }
 
@@ -128,6 +129,14 @@ impl Trial {
     pub(super) fn sync(&mut self, guard: &Desired) -> bool {
         let manifests = self.deployed.iter().flat_map(|it| it.manifests.values().cloned()).collect::<Vec<_>>();
         manifests.iter().filter(|manifest| self.deploy_one(guard, manifest).is_err()).count() == 0
+            && !self.has_missed_an_edit()
+    }
+
+    /// A client-side tool can't take back an outsider's image while that is only wished for.
+    fn has_missed_an_edit(&self) -> bool {
+        let holds_one = |set: &Object| set.annotation(WISH_ANNOTATION).is_some_and(|wish| wish.contains("outsider:"));
+        self.deployed.as_ref().is_some_and(|it| it.tool != Tool::ServerSide)
+            && self.world.all(SET).iter().any(holds_one)
     }
 
     fn deploy_one(&mut self, guard: &Desired, manifest: &Object) -> Result<(), Denial> {

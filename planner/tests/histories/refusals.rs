@@ -231,6 +231,8 @@ impl<'a> Case<'a> {
         let Some(set) = self.wanted else { return is_closed || live.len() > 1 };
         let cannot_prune = self.history.all("PersistentVolumeClaim").iter().any(has_hidden_owner);
         (set.has_budget && set.is_budget_closed)
+            // The tool writes a set before its budget.
+            || (self.history.tool.is_some() && is_closed)
             || (cannot_prune && (is_closed || live.len() + usize::from(set.has_budget) > 1))
     }
 
