@@ -270,9 +270,9 @@ impl<'a> Case<'a> {
         let Some(policy) = &self.history.app.policy else { return false };
         let size = |set: &SetSpec| {
             let case = Case::of(self.history, set.name);
-            // The webhook knows nothing yet of the sets that the tool writes after this one.
-            let is_unwritten = self.history.tool.is_some() && set.name > self.name;
-            if is_unwritten { case.wished_replicas() } else { case.members().len() }
+            // The webhook judges the tool's writes one by one, so a later set may have yet to be written.
+            let may_be_unwritten = self.history.tool.is_some() && set.name > self.name;
+            case.members().len().min(if may_be_unwritten { case.wished_replicas() } else { usize::MAX })
         };
         let of_all = self.history.app.sets.iter().map(size).sum();
         let (voters, least): (usize, u32) = match (policy.quorum, policy.adapter) {
