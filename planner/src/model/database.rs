@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::World;
 use super::controller::claim_names;
@@ -13,10 +13,11 @@ use super::data::Data;
 use super::faults::Fault;
 use super::kubelet::claims_of;
 use crate::k8s::json::Json;
-use crate::k8s::object::{CLAIM, JOB, Kind, Object, ObjectRef, POD, SET};
+use crate::k8s::object::{CLAIM, CONFIG_MAP, JOB, Kind, Object, ObjectRef, POD, SET};
 use crate::policy::hook::Hook;
 use crate::policy::sets::{AdapterName, WhenScaled};
 use crate::state::facts::{Facts, HookCall, MemberFacts, Peer, Probe};
+use crate::state::record::RECORD_KEY;
 
 pub(super) const DATABASE: Kind = ("model.stsplan.dev/v1", "Database");
 
@@ -188,7 +189,7 @@ impl World {
         } else {
             self.acknowledge_a_write(id, &mut database);
         }
-        let has_left = |name: &String, _: &mut _| self.set_of(id, name).is_none();
+        let has_left = |name: &String, _: &mut _| self.set_of(id, name).is_none() && !self.awaits_its_set(id, name);
         database.data.outdate(database.drained_claims.extract_if(.., has_left).flat_map(|(_, claims)| claims));
         self.save(id, &database)
     }
@@ -211,6 +212,16 @@ impl World {
         };
         let (start, ordinal) = (set.spec()["ordinals"]["start"].int(), ordinal.parse::<i64>().ok()?);
         (start..start + set.spec()["replicas"].int()).contains(&ordinal).then_some(Some(set))
+    }
+
+    /// Whether a member's set has been deleted only to be made anew. Its pod may have gone meanwhile.
+    fn awaits_its_set(&self, id: &ObjectRef, member: &str) -> bool {
+        let set = ObjectRef::of(SET, &id.namespace, member.rsplit_once('-').unwrap_or_default().0);
+        let recreates_it = |record: &Object| {
+            let record: Value = serde_json::from_str(record.json()["data"][RECORD_KEY].text()).unwrap_or_default();
+            record["procedures"]["recreate"]["old"]["metadata"]["name"] == set.name
+        };
+        self.get(&set).is_none() && self.state.objects.named(CONFIG_MAP, &id.namespace, "").any(recreates_it)
     }
 
     /// The origins of the data on the claims that a member has, or gets back with its next pod.

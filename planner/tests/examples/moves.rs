@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use stsplan_planner::model::rehearse;
 use stsplan_planner::policy::Waiver;
 use stsplan_planner::seam::model::{Fault, Outcome, Trial};
-use stsplan_planner::{App, Approval, Desired, seam};
+use stsplan_planner::{App, Approval, Desired, Object, seam};
 
 use crate::adapters::{SET, run_by, run_until, running};
 use crate::manifests::*;
@@ -331,4 +331,20 @@ fn a_restart_gives_a_member_its_share_back_before_another_set_rolls() {
     let restart = seam::desired::restarted(app.clone(), &cluster.observe(&seam::desired::unchanged(app)).0);
     assert_eq!(steps(&mut cluster, &restart)[..2], ["hook Pod/web-2 (undrain)", "hook StatefulSet/web (rebalance)"]);
     assert_eq!(run(&mut cluster, &restart, &[]), Outcome::Converged);
+}
+
+#[test]
+fn a_plain_restart_does_not_hold_down_a_member_that_was_about_to_move() {
+    let moved = copying(2).with(SET, CLASS, "offline");
+    let with_logs = moved.with(SET, "/spec/volumeClaimTemplates/1", claim_template("logs"));
+    let start = Cluster::with(&copying(2).objects());
+    let mut marked = 0;
+    for write in 0..16 {
+        let mut cluster = start.clone();
+        run(&mut cluster, &desired(&moved.objects()), &[(write, Fault::Abandon)]);
+        let is_marked = |pod: &Object| pod.json()["metadata"]["finalizers"][0].is_string();
+        marked += cluster.all("Pod").iter().filter(|pod| is_marked(pod)).count();
+        assert_eq!(run(&mut cluster, &desired(&with_logs.objects()), &[]), Outcome::Converged, "{write}");
+    }
+    assert!(marked > 0);
 }

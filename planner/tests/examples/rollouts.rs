@@ -71,3 +71,12 @@ fn a_restart_that_comes_late_for_a_volume_or_a_resize_is_part_of_the_same_roll()
         assert!(waits.contains("until it is resumed [canary]") && down == ["web-2"], "{waits} {down:?}");
     }
 }
+
+#[test]
+fn a_broken_pod_of_a_set_that_is_dropped_is_not_soaked() {
+    let rules = rollout(json!({"soak": "2m"}));
+    let mut cluster = Cluster::with(&[&set("web"), &set("other"), &rules]);
+    cluster.stall(&[&set("web"), &set("other").with(IMAGE, "broken:1"), &rules]);
+    cluster.apply(&[&set("web").with(IMAGE, "app:2"), &rules]);
+    assert_eq!(cluster.each("Pod", "/spec/containers/0/image"), ["app:2"; 3]);
+}

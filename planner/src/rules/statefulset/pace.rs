@@ -62,11 +62,11 @@ pub(crate) fn set_for(sets: &mut [Set], view: &View<'_>) -> Pacing {
     Pacing { roll, last_wait: last_wait.filter(|_| touches_sets), warning }
 }
 
-/// The set that has this member, and the member's ordinal.
+/// The set that has this member, and the member's ordinal. One that is being removed holds up no roll.
 fn place_of<'a>(old: &Replaced, sets: &'a [Set]) -> Option<(&'a Set, Ordinal)> {
     let (name, ordinal) = Ordinal::of_pod(&old.name)?;
     let set = sets.iter().find(|set| set.id.name == name && set.id.namespace == old.namespace)?;
-    set.has_member(ordinal).then_some((set, ordinal))
+    (set.has_member(ordinal) && !set.spec.is_removed()).then_some((set, ordinal))
 }
 
 /// The roll on record, with what has happened since and what this run says.

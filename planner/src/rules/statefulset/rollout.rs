@@ -5,7 +5,7 @@ use super::in_place::InPlace;
 use super::members::{Cause, Member};
 use super::procedures::RESTART;
 use super::spec::SetSpec;
-use super::{Set, activity, candidate, groups, outages, scaling};
+use super::{Set, activity, candidate, groups, moves, outages, scaling};
 use crate::k8s::object::Object;
 use crate::k8s::ordinal::Ordinal;
 use crate::k8s::pod::Health;
@@ -96,6 +96,9 @@ pub(super) fn bounce_step(set: &Set, member: Ordinal) -> Step {
 
 pub(super) fn bounce(set: &Set, live: &Object, ordinal: Ordinal, outages: &[Outage]) -> Now {
     let Some(member) = set.members.get(ordinal) else { return Wait::ControllerBehind.on(&set.id).into() };
+    if let Some(work) = moves::stages::unmark(set, ordinal) {
+        return work.into();
+    }
     if is_released(set, ordinal) && member.health.is_ready() {
         return Now::Wait(blockers_of(&outages::of(set)));
     }

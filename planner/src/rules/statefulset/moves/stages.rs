@@ -177,6 +177,12 @@ pub(in super::super) fn stop(set: &Set, member: Ordinal, outages: &[Outage]) -> 
     }
 }
 
+/// Before a plain restart, which our finalizer would turn into a stop.
+pub(in super::super) fn unmark(set: &Set, member: Ordinal) -> Option<Work> {
+    let pod = observed(set, member)?.1.marked_pod().filter(|pod| !pod.is_terminating())?;
+    Some(Work::new("not to be held down", [let_go(pod)]))
+}
+
 pub(in super::super) fn switch(set: &Set, member: Ordinal) -> Now {
     let Some((record, scene)) = observed(set, member) else { return Now::Wait(Vec::new()) };
     let rebind = || switch::rebind(set, record, scene).unwrap_or(Now::Wait(Vec::new()));
