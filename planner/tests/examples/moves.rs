@@ -348,3 +348,12 @@ fn a_plain_restart_does_not_hold_down_a_member_that_was_about_to_move() {
     }
     assert!(marked > 0);
 }
+
+#[test]
+fn the_eviction_of_a_member_that_is_about_to_move_passes_the_gates() {
+    let mut start = Cluster::with(&run_by("opensearch", 3).objects());
+    let goal = replacing(&mut start, &["web-1"]);
+    for write in 0..8 {
+        assert_eq!(run(&mut start.clone(), &goal, &[(write, Fault::Drain(0))]), Outcome::Converged, "{write}");
+    }
+}

@@ -94,16 +94,17 @@ pub(super) fn bounce_step(set: &Set, member: Ordinal) -> Step {
     Step::new(Action::Bounce, set.pod_id(member), [cause, when].join("; "))
 }
 
+/// No write may come before the gates: to someone else's eviction, any write is a yes.
 pub(super) fn bounce(set: &Set, live: &Object, ordinal: Ordinal, outages: &[Outage]) -> Now {
     let Some(member) = set.members.get(ordinal) else { return Wait::ControllerBehind.on(&set.id).into() };
-    if let Some(work) = moves::stages::unmark(set, ordinal) {
-        return work.into();
-    }
     if is_released(set, ordinal) && member.health.is_ready() {
         return Now::Wait(blockers_of(&outages::of(set)));
     }
     if let Some(blockers) = candidate::shut_gate(set, Disruption::Restart, ordinal, outages) {
         return Now::Wait(blockers);
+    }
+    if let Some(work) = moves::stages::unmark(set, ordinal) {
+        return work.into();
     }
     let obeys_budget = obeys_budget(set, ordinal, member);
     if let Some(strategy) = releasing(set, ordinal) {
