@@ -105,6 +105,16 @@ fn a_revert_replaces_the_member_that_a_bad_template_keeps_out_of_the_cluster() {
 }
 
 #[test]
+fn a_broken_pod_is_repaired_before_a_ready_one_that_has_not_caught_up() {
+    let example = run_by("opensearch", 3).and(budget("web", 1));
+    let mut cluster = running(&example, "web-0");
+    cluster.stall(&example.with(SET, IMAGE, "broken:1").objects());
+    cluster.edit("Database", 0, "/spec/members/web-1/synced", "an earlier pod");
+    let steps = cluster.steps(&example.with(SET, IMAGE, "app:2").objects());
+    assert_eq!(steps[1..3], ["bounce Pod/web-2", "bounce Pod/web-1"]);
+}
+
+#[test]
 fn members_are_drained_one_at_a_time_and_only_once_the_rest_are_updated() {
     let mut cluster = running(&run_by("opensearch", 4), "web-0");
     let changed = run_by("opensearch", 2).with(SET, IMAGE, "app:2");

@@ -69,6 +69,7 @@ pub struct Tree {
 impl Tree {
     /// What a tool prunes is gone with no gate. So its objects stay, and only its sets change.
     pub fn guarded_from(mut self, tool: Tool) -> Self {
+        let reverts_to_on_delete = self.app.sets.iter().any(|set| set.partition.is_none());
         let is_of_a_set = |edit: &Edit| {
             use Edit::*;
             let is_of_other = matches!(edit, Config(_) | Role(_) | HashedConfig(_) | ToggleBudget(_) | RenameBudget(_));
@@ -76,6 +77,7 @@ impl Tree {
             let is_ambiguous = match edit {
                 ToggleSelector(_) => tool != Tool::ServerSide,
                 Start(..) | ToggleClaim(_) | Partition(_, None) => tool == Tool::ClientSide,
+                Partition(..) => tool == Tool::ClientSide && reverts_to_on_delete,
                 _ => false,
             };
             !is_of_other && !is_ambiguous && !matches!(edit, AddOrDropSet(_))

@@ -29,19 +29,21 @@ pub(super) fn hold(set: &Set) -> Option<Act> {
     is_loose.then_some(Act::Hold)
 }
 
-/// The lowest first: under OrderedReady the controller makes no pod above one that is not ready.
+/// The lowest first: under OrderedReady the controller makes no pod above one that is not ready. But a ready pod that only
+/// its application calls sick comes after the rest, as they spend the PodDisruptionBudget that its eviction needs.
 pub(super) fn repair(set: &Set) -> Option<Act> {
     let (repairs, wanted) = (&set.members.repairs, set.wanted());
-    let member = if let Some(lowest) = set.members.lacking_claims.first() {
-        repairs.range(..=lowest).next()
+    let mut due = if let Some(lowest) = set.members.lacking_claims.first() {
+        repairs.range(..=lowest)
     } else if activity::shrinks_last(set) {
-        repairs.first()
+        repairs.range(..)
     } else if set.spec.current.ordered && !wanted.is_empty() {
-        repairs.range(..wanted.end).next()
+        repairs.range(..wanted.end)
     } else {
-        repairs.range(wanted).next()
+        repairs.range(wanted)
     };
-    RESTART.next(set, *member?)
+    let has_unready_pod = |member: &&Ordinal| !set.members.get(**member).is_some_and(Member::says_it_is_not_ready);
+    RESTART.next(set, *due.clone().find(has_unready_pod).or(due.next())?)
 }
 
 pub(super) fn restart(set: &Set) -> Option<Act> {
