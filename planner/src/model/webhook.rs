@@ -121,7 +121,8 @@ impl Trial {
         self.deployed.get_or_insert_with(|| Deployed { tool, manifests: BTreeMap::new() });
         let result = manifests.iter().try_for_each(|manifest| self.deploy_one(guard, manifest));
         self.world.has_webhook = true;
-        self.owes_a_sync |= self.has_missed_an_edit();
+        let is_busy = matches!(&result, Err(Denial::Error(error)) if error.code == BUSY);
+        self.owes_a_sync |= is_busy || self.has_missed_an_edit();
         result
     }
 
