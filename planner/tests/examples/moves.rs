@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use stsplan_planner::model::rehearse;
 use stsplan_planner::policy::Waiver;
-use stsplan_planner::seam::model::{Fault, Outcome, Trial};
+use stsplan_planner::seam::model::{Fault, Outcome, Tool, Trial};
 use stsplan_planner::{App, Approval, Desired, Object, seam};
 
 use crate::adapters::{SET, run_by, run_until, running};
@@ -356,4 +356,36 @@ fn the_eviction_of_a_member_that_is_about_to_move_passes_the_gates() {
     for write in 0..8 {
         assert_eq!(run(&mut start.clone(), &goal, &[(write, Fault::Drain(0))]), Outcome::Converged, "{write}");
     }
+}
+
+#[test]
+fn a_claim_that_a_replace_has_made_from_a_mistyped_size_is_made_anew() {
+    let example = run_by("etcd", 3).with("StatefulApp", "/spec/guard", true);
+    let guard = desired(&example.without(SET).objects()).instance("the guard");
+    let mut trial = Trial::new(Cluster::default().0, 0);
+    let deploy = |trial: &mut Trial, size: &str| {
+        let set = set("web").with(SIZE, size).with("/metadata/namespace", "default");
+        assert!(trial.deploy(&guard, Tool::ServerSide, &[Object::new(set).unwrap()]).is_ok());
+        trial.apply(&guard, &[])
+    };
+    assert_eq!(deploy(&mut trial, "1Gi"), Outcome::Converged);
+    let replace = replacing(&mut Cluster(trial.world().clone()), &["web-2"]);
+    let mut unbound = 0;
+    for write in 0..10 {
+        let mut trial = trial.clone();
+        trial.apply(&replace, &[(write, Fault::Abandon)]);
+        assert_ne!(deploy(&mut trial, "200Ti"), Outcome::Converged);
+        unbound += usize::from(each_claim(&Cluster(trial.world().clone()), "", "/status/phase")[2] == "Pending");
+        assert_eq!((deploy(&mut trial, "2Gi"), trial.violation()), (Outcome::Converged, None), "{write}");
+    }
+    assert!(unbound > 0);
+}
+
+#[test]
+fn a_member_that_has_not_joined_and_is_to_leave_holds_up_no_roll() {
+    let example = run_by("redis-cluster", 3);
+    let mut cluster = running(&example, "web-0");
+    let goal = replacing(&mut cluster, &["web-1"]).waiving(Waiver::Join);
+    assert_ne!(run(&mut cluster, &goal, &[]), Outcome::Converged);
+    cluster.apply(&run_by("redis-cluster", 1).with(SET, IMAGE, "app:2").objects());
 }

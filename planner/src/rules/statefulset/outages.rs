@@ -67,11 +67,14 @@ fn unknown_roll(set: &Set) -> Option<Outage> {
     })
 }
 
-/// It has been drained, but can't be removed until the others have their new claims.
+/// It is no part of its cluster and never will be, but its turn to be removed comes after the others' restarts.
 fn waits_outside(set: &Set, ordinal: Ordinal) -> bool {
-    set.members.awaits_claim_template()
-        && Life::of(set, ordinal) == Life::Draining { is_drained: true }
-        && set.members.get(ordinal).is_some_and(Member::says_it_is_not_ready)
+    let is_outside = match Life::of(set, ordinal) {
+        Life::Draining { is_drained } => is_drained && set.members.awaits_claim_template(),
+        Life::Surplus => set.application.is_unjoined(ordinal),
+        _ => false,
+    };
+    is_outside && set.members.get(ordinal).is_some_and(Member::says_it_is_not_ready)
 }
 
 fn zone_of_template(set: &Set) -> Option<String> {

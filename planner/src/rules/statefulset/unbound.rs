@@ -35,7 +35,10 @@ pub(super) fn find(set: &Set, noted: &BTreeSet<String>, view: &View<'_>) -> BTre
                 && is_too_small
                 && volumes::why_unexpandable(&claim.object, view).is_some()
         };
-        new.has_other_settings_than(&old) || new.size < old.size || is_outgrown()
+        new.has_other_settings_than(&old)
+            || new.size < old.size
+            || moves::due::is_of_a_corrected_template(&claim.object, new)
+            || is_outgrown()
     };
     let is_due = |claim: &Claim| {
         claim.fate == Fate::Kept

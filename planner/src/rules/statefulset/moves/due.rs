@@ -10,6 +10,7 @@ use super::{Job, Moves, names};
 use crate::k8s::json::{Json, overlay, short_digest};
 use crate::k8s::object::Object;
 use crate::k8s::ordinal::Ordinal;
+use crate::k8s::quantity::Quantity;
 use crate::k8s::volume::{self, SIZE, Volume};
 use crate::policy::sets::WhenChanged;
 use crate::rules::view::View;
@@ -19,6 +20,8 @@ use crate::state::procedures::{HOLD_FINALIZER, Method, Move, MovedClaim};
 /// On a new claim: a digest of the class and the access modes that it was asked to have. Admission may have given it
 /// others, and to move it again would change nothing.
 const MOVED_FOR_ANNOTATION: &str = "stsplan.dev/moved-for";
+/// Beside it, the size in that template. The claim itself may be larger.
+const MOVED_FOR_SIZE_ANNOTATION: &str = "stsplan.dev/moved-for-size";
 
 /// How the set's policy has its volumes moved, if it does.
 pub(in super::super) fn method(set: &Set) -> Option<Method> {
@@ -109,6 +112,12 @@ fn cannot_follow(claim: &Object, wanted: &Volume, view: &View<'_>) -> bool {
         || (own.size < wanted.size && volumes::why_unexpandable(claim, view).is_some())
 }
 
+/// Whether a move has made this claim from a template that has been corrected since, and that the set may never have had.
+pub(in super::super) fn is_of_a_corrected_template(claim: &Object, wanted: &Volume) -> bool {
+    claim.annotation(MOVED_FOR_ANNOTATION).is_some_and(|digest| digest != settings_digest(wanted))
+        || claim.annotation(MOVED_FOR_SIZE_ANNOTATION).and_then(Quantity::parse) > wanted.size
+}
+
 fn settings_digest(volume: &Volume) -> String {
     short_digest(&(&volume.class, &volume.access_modes))
 }
@@ -155,6 +164,10 @@ pub(super) fn moved_claims(
         successor.put(&["metadata", "labels"], labels);
         successor.put(&["metadata", "annotations"], template["metadata"]["annotations"].clone());
         successor.put(&["metadata", "annotations", MOVED_FOR_ANNOTATION], settings_digest(&wanted));
+        successor.put(
+            &["metadata", "annotations", MOVED_FOR_SIZE_ANNOTATION],
+            wanted.size.as_ref().map(ToString::to_string),
+        );
         successor.put(&["spec"], template["spec"].clone());
         if method == Method::Copy {
             successor.remove(&["spec", "dataSource"]);
