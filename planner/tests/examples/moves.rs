@@ -389,3 +389,17 @@ fn a_member_that_has_not_joined_and_is_to_leave_holds_up_no_roll() {
     assert_ne!(run(&mut cluster, &goal, &[]), Outcome::Converged);
     cluster.apply(&run_by("redis-cluster", 1).with(SET, IMAGE, "app:2").objects());
 }
+
+#[test]
+fn a_replace_ends_an_earlier_one_that_has_drained_the_only_other_member() {
+    for adapter in ["redpanda", "etcd", "opensearch"] {
+        let mut start = running(&run_by(adapter, 2), "web-1");
+        let first = replacing(&mut start, &["web-0"]);
+        for write in 2..12 {
+            let mut cluster = start.clone();
+            run(&mut cluster, &first, &[(write, Fault::Abandon)]);
+            let second = replacing(&mut cluster, &["web-1"]);
+            assert_eq!(run(&mut cluster, &second, &[]), Outcome::Converged, "{adapter} {write}");
+        }
+    }
+}

@@ -18,7 +18,7 @@ use crate::policy::Waiver;
 use crate::policy::hook::Hook;
 use crate::rules::view::{Verdict, View};
 use crate::rules::volumes;
-use crate::state::procedures::{MOVED_FROM_LABEL, Method, Move, MovedClaim};
+use crate::state::procedures::{MOVED_FROM_LABEL, Method, Move, MovedClaim, Procedures};
 
 const TEMPLATES: &str = "spec.volumeClaimTemplates";
 
@@ -96,8 +96,9 @@ fn of_emptying(set: &Set, job: &Job, view: &View<'_>) -> Vec<Finding> {
 fn why_not_elsewhere(set: &Set, job: &Job, view: &View<'_>) -> Option<&'static str> {
     let application = &set.application;
     // What an earlier run has left half done is mended first, which may bring the other members up to date.
+    let is_whole = |it: &Procedures| it.members.is_empty() && !it.moves.values().any(|other| other.has_drain);
     let is_new_command = !view.desired.replace.is_empty()
-        && view.record.is_none_or(|it| it.replacing != view.desired.replace && it.procedures.members.is_empty());
+        && view.record.is_none_or(|it| it.replacing != view.desired.replace && is_whole(&it.procedures));
     let judges_the_present = is_new_command || set.app_policy.waives(Waiver::DataElsewhere);
     if set.policy.adapter.is_none() {
         Some("its set has no adapter")
