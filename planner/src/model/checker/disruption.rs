@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::application::{Databases, View};
-use super::cluster::{Cluster, Name, is_kept, manifest_of, ordinals, parent, partition, ready_since};
+use super::cluster::{Cluster, Name, is_kept, manifest_of, name_of, ordinals, parent, partition, ready_since};
 use super::{Actor, dependents, limits};
 use crate::k8s::object::Object;
 use crate::model::journal::Change;
@@ -40,6 +40,8 @@ pub(super) struct Disruptions {
     recovered: BTreeMap<Name, usize>,
     /// When each member last went down by no doing of ours.
     failed: BTreeMap<Name, usize>,
+    /// When each member's pod was made.
+    made: BTreeMap<Name, usize>,
     /// An outsider has changed a set's spec, so its controller may do things that are not our doing.
     outsider_rolled: bool,
     pub databases: Databases,
@@ -106,6 +108,8 @@ impl Disruptions {
         position: usize,
     ) -> Result<Vec<Name>, (usize, String)> {
         self.databases.see(changes, position);
+        let new = changes.iter().filter(|change| change.before.is_none()).filter_map(|change| change.after.as_ref());
+        self.made.extend(new.filter(|it| it.id().kind == "Pod").map(|pod| (name_of(pod), position)));
         let touches_set =
             changes.iter().any(|change| change.after.as_ref().is_some_and(|o| o.id().kind == "StatefulSet"));
         let alters_template = |change: &Change| match (&change.before, &change.after) {
@@ -143,7 +147,10 @@ impl Disruptions {
                     }
                     self.outages.entry(name.clone()).or_insert(Outage { since: position, is_ours: true });
                     let is_restart = cluster.is_member(name) && is_first_time && matches!(actor, Actor::Us { .. });
-                    restarted.extend(is_restart.then(|| name.clone()));
+                    // A write to a set can't be made conditional on its pods, and someone may have deleted this one's predecessor.
+                    let is_unseen = touches_set
+                        && [&self.failed, &self.made].iter().all(|when| when.get(name) > Some(&observed_at));
+                    restarted.extend((is_restart && !is_unseen).then(|| name.clone()));
                 }
                 Actor::Cluster
                     if *doom == Doom::Deleted

@@ -293,9 +293,10 @@ impl Checker {
         self.fault("every image and every volume works".into());
     }
 
-    /// An outside edit has been carried out, as the tool's answer to it had to wait.
+    /// An outside edit has been carried out, as the tool's answer to it had to wait. That answer is a roll of its own.
     pub fn asked_anew(&mut self) {
         self.restarts.clear();
+        self.pace = Pace::default();
         self.fault("the tool takes an outside edit back".into());
     }
 
