@@ -203,9 +203,10 @@ impl<'a> Present<'a> {
     /// `goal`, past the pause, the canary and the crashes that there are now.
     pub fn resuming(&self, mut goal: Desired) -> Desired {
         let roll = &self.record.roll;
+        let canary = roll.pods.first().filter(|_| roll.has_all_canaries(&self.policy(), self.observed));
         goal.orders.resumption = Resumption {
             pause: self.pause().map(String::from),
-            passes_canary: roll.has_all_canaries(&self.policy(), self.observed),
+            canary: canary.map(|old| old.uid.clone()),
             crashes: roll.crashed(self.observed).map(|pod| (pod.uid().into(), crashes(pod))).collect(),
         };
         goal

@@ -55,7 +55,8 @@ impl Resize {
 pub(crate) struct Resumption {
     /// The words of the pause that ends.
     pub pause: Option<String>,
-    pub passes_canary: bool,
+    /// The UID of a pod that the canaries have replaced. It names the one roll that may go past them.
+    pub canary: Option<String>,
     /// By the UID of each pod, how often its containers have restarted.
     pub crashes: BTreeMap<String, i64>,
 }

@@ -92,7 +92,7 @@ impl Roll {
 
     pub fn resumed(mut self, resumption: &Resumption) -> Self {
         if !self.pods.is_empty() {
-            self.is_past_canary |= resumption.passes_canary;
+            self.is_past_canary |= self.pods.iter().any(|old| resumption.canary.as_ref() == Some(&old.uid));
             self.accepted_crashes.extend(resumption.crashes.clone());
         }
         self

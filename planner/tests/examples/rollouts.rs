@@ -80,3 +80,12 @@ fn a_broken_pod_of_a_set_that_is_dropped_is_not_soaked() {
     cluster.apply(&[&set("web").with(IMAGE, "app:2"), &rules]);
     assert_eq!(cluster.each("Pod", "/spec/containers/0/image"), ["app:2"; 3]);
 }
+
+#[test]
+fn a_resume_passes_the_canary_of_no_later_roll() {
+    let rules = rollout(json!({"canary": 1}));
+    let mut cluster = Cluster::with(&[&set("web"), &rules]);
+    cluster.stall(&[&set("web").with(IMAGE, "app:2"), &rules]);
+    let (outcome, down) = resume(&mut cluster, &[&set("web").with(IMAGE, "app:3"), &rules]);
+    assert!(matches!(outcome, Outcome::Stalled(waits) if waits[0].0 == "canary") && down == ["web-2"], "{down:?}");
+}

@@ -127,7 +127,9 @@ fn canary(roll: &Roll, sets: &[Set], view: &View<'_>) -> Vec<Blocker> {
         Some(member) => member.blocker(set.spec.current.min_ready_seconds),
         None => Some(super::outages::missing(set, ordinal)),
     };
-    let absences: Vec<_> = canaries().filter_map(|old| absence(place_of(old, sets)?)).collect();
+    // One that is to leave may never come back, as nothing joins it to its cluster.
+    let staying = canaries().filter_map(|old| place_of(old, sets)).filter(|(set, it)| set.wanted().contains(*it));
+    let absences: Vec<_> = staying.filter_map(absence).collect();
     let stop = || vec![Wait::Canary { members: canaries().count() }.on(&stateful_app::id(view))];
     if absences.is_empty() { stop() } else { absences }
 }

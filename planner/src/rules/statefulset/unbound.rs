@@ -40,9 +40,11 @@ pub(super) fn find(set: &Set, noted: &BTreeSet<String>, view: &View<'_>) -> BTre
             || moves::due::is_of_a_corrected_template(&claim.object, new)
             || is_outgrown()
     };
+    // A move that has yet to begin may need its member to run first.
+    let moving = view.move_under_way(&set.id).map(|it| it.member);
     let is_due = |claim: &Claim| {
         claim.fate == Fate::Kept
-            && !set.moves.takes(&claim.object)
+            && !(set.moves.takes(&claim.object) && moving == Some(claim.ordinal))
             && volume::was_never_bound(&claim.object)
             && (noted.contains(claim.object.uid()) || is_corrected(claim))
     };
