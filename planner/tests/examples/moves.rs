@@ -403,3 +403,26 @@ fn a_replace_ends_an_earlier_one_that_has_drained_the_only_other_member() {
         }
     }
 }
+
+#[test]
+fn a_canary_that_has_not_joined_and_is_to_leave_is_not_waited_for() {
+    let mut cluster = running(&run_by("redis-cluster", 4), "web-0");
+    let goal = replacing(&mut cluster, &["web-2"]).waiving(Waiver::Join);
+    assert_ne!(run(&mut cluster, &goal, &[]), Outcome::Converged);
+    let changed = run_by("redis-cluster", 2).with(SET, IMAGE, "app:2").with("StatefulApp", "/spec/rollout/canary", 1);
+    let (waits, _) = cluster.stall(&changed.objects());
+    assert!(waits.ends_with("until it is resumed [canary]"), "{waits}");
+}
+
+#[test]
+fn a_claim_that_was_never_bound_is_made_anew_though_its_member_is_due_to_move() {
+    let example = run_by("opensearch", 1).with("StatefulApp", WHEN_CHANGED, "Resync");
+    let mut cluster = Cluster::with(&example.objects());
+    let with_logs = |example: &Example, size: &str| {
+        let logs = claim_template("logs").with("/spec/resources/requests/storage", size);
+        example.with(SET, "/spec/volumeClaimTemplates/1", logs)
+    };
+    cluster.stall(&with_logs(&example, "200Ti").objects());
+    cluster.apply(&with_logs(&example.with(SET, CLASS, "offline").with(SET, REPLICAS, 3), "1Gi").objects());
+    assert_eq!(each_claim(&cluster, "", "/status/phase"), ["Bound"; 6]);
+}
