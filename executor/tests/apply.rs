@@ -152,6 +152,22 @@ async fn a_dead_holders_lease_frees_within_fifteen_seconds() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_lease_is_given_up_though_a_late_renewal_gets_in_the_way() {
+    let (cluster, web) = (FakeCluster::default(), set("web"));
+    cluster.fail_after(Verb::Delete, 0, ApiError::new(409, "modified"));
+    let once = async {
+        while !cluster.writes().iter().any(|write| write.verb == Verb::Delete) {
+            sleep(Duration::from_millis(10)).await;
+        }
+        cluster.stop_failing();
+    };
+    let objects = [&web];
+    tokio::join!(apply(&cluster, &objects), once).0.unwrap();
+    let lease = ObjectRef::new("coordination.k8s.io/v1", "Lease", "default", "stsplan.web");
+    assert!(cluster.with_world(|world| world.get(&lease).is_none()));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_holder_whose_lease_is_taken_stops() {
     let web = set("web").with("/spec/minReadySeconds", 8);
     let (cluster, changed) = (installed(&web).await, web.with(IMAGE, "app:2"));

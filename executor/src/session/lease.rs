@@ -146,8 +146,13 @@ impl<'a, C: Cluster> Lease<'a, C> {
     /// If this fails, the Lease expires.
     pub async fn release(self) {
         let release = async {
-            let lease = self.current().await.ok()??;
-            self.cluster.send(&Request::delete(&lease, "Background")).await.ok()
+            while let Ok(Some(lease)) = self.current().await {
+                match self.cluster.send(&Request::delete(&lease, "Background")).await {
+                    // A renewal that was under way when the work ended may land only now.
+                    Err(error) if error.is_conflict() => sleep(POLL).await,
+                    _ => return,
+                }
+            }
         };
         let _ = timeout(RENEW_EVERY, release).await;
     }
