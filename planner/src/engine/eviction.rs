@@ -1,4 +1,4 @@
-//! Verdicts someone else's request to evict a member.
+//! Judges someone else's request to evict a member.
 
 use super::decide::{Questions, notices, questions};
 use super::survey::Survey;

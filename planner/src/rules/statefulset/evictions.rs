@@ -4,9 +4,10 @@
 //! through its handover, the member counts as out, for other evictions and for the loop alike.
 
 use super::procedures::RESTART;
-use super::{Set, act};
+use super::{Set, act, candidate};
 use crate::k8s::object::Object;
 use crate::planted::Bug;
+use crate::rules::disruption::candidate::Disruption;
 use crate::rules::disruption::outage::Outage;
 use crate::rules::work::Now;
 use crate::state::record::Notes;
@@ -25,5 +26,9 @@ pub(crate) fn next(set: &Set, pod: &Object, outages: &[Outage]) -> Option<Now> {
     let (ordinal, _) = set.members.within(set.current()).find(|(_, member)| member.pod.uid() == pod.uid())?;
     // A member that has been put out of its cluster is due no restart, and has nothing to hand over.
     let next = RESTART.next(set, ordinal).unwrap_or(act::Act::Bounce(ordinal));
-    Some(act::task(set, next, outages).now)
+    Some(match act::task(set, next, outages).now {
+        // Any write is taken for a yes, also one that disrupts nothing and so has passed no gate.
+        now @ Now::Send(_) => candidate::shut_gate(set, Disruption::Restart, ordinal, outages).map_or(now, Now::Wait),
+        now => now,
+    })
 }

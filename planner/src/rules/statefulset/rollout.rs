@@ -96,7 +96,6 @@ pub(super) fn bounce_step(set: &Set, member: Ordinal) -> Step {
     Step::new(Action::Bounce, set.pod_id(member), [cause, when].join("; "))
 }
 
-/// No write may come before the gates: to someone else's eviction, any write is a yes.
 pub(super) fn bounce(set: &Set, live: &Object, ordinal: Ordinal, outages: &[Outage]) -> Now {
     let Some(member) = set.members.get(ordinal) else { return Wait::ControllerBehind.on(&set.id).into() };
     if is_released(set, ordinal) && member.health.is_ready() {
