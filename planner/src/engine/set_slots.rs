@@ -37,14 +37,19 @@ pub(super) fn place(schedule: &mut Schedule, purposes: &[Purpose], awaited: impl
     let sets = std::mem::take(&mut schedule.sets);
     let written = || sets.iter().zip(purposes).filter_map(|(set, purpose)| Some((set, purpose.write_slot()?)));
     // An earlier wave can't roll while a later one's broken pod holds the budget, so it rolls after that repair.
-    let last_repair = written().filter(|(set, _)| activity::needs_repair(set)).map(|(_, slot)| slot).max();
+    let broken = || written().filter(|(set, _)| activity::needs_repair(set));
+    let last_repair = broken().map(|(_, slot)| slot).max();
+    // Once the repair has ended, the waves have their own order again, and a plan has to show that one.
+    let overdue = last_repair
+        .filter(|_| broken().all(|(set, _)| activity::is_repaired_once_mended(set)))
+        .map(|slot| slot.at(Part::Overdue));
     let mut last_of_cluster: BTreeMap<&str, Slot> = BTreeMap::new();
     for (set, slot) in written() {
         if let Some(cluster) = set.cluster() {
             last_of_cluster.entry(cluster).and_modify(|last| *last = slot.max(*last)).or_insert(slot);
         }
     }
-    let mut rolls = Vec::new();
+    let mut placed = Vec::new();
     for (index, (set, purpose)) in sets.iter().zip(purposes).enumerate() {
         let after_repairs = |slot: Slot| match last_repair {
             Some(last_repair) if activity::will_disrupt(set) => slot.max(last_repair),
@@ -53,7 +58,7 @@ pub(super) fn place(schedule: &mut Schedule, purposes: &[Purpose], awaited: impl
         let finish = || (after_repairs(in_main(Part::Mend)).at(Part::Mend), Activity::Finish);
         let activities = match *purpose {
             Purpose::Apply(slot) => {
-                let late = after_repairs(slot);
+                let late = if overdue.is_some() { slot } else { after_repairs(slot) };
                 let shrink = match set.cluster().and_then(|cluster| last_of_cluster.get(cluster)) {
                     Some(last) if activity::shrinks_last(set) => late.max(*last).at(Part::Drain),
                     Some(_) | None => late.at(Part::Shrink),
@@ -61,7 +66,7 @@ pub(super) fn place(schedule: &mut Schedule, purposes: &[Purpose], awaited: impl
                 vec![
                     (slot, Activity::Prepare),
                     (slot.at(Part::Repair), Activity::Repair),
-                    (late.at(Part::Mend), Activity::Mend),
+                    (after_repairs(slot).at(Part::Mend), Activity::Mend),
                     (shrink, Activity::Shrink),
                     (late.at(Part::Roll), Activity::Roll),
                     (awaited(&set.id, late), Activity::Await),
@@ -78,18 +83,17 @@ pub(super) fn place(schedule: &mut Schedule, purposes: &[Purpose], awaited: impl
             Purpose::Keep => vec![finish()],
         };
         schedule.add_activity(Slot::RESUME, index, Activity::Resume);
+        let overdue = overdue.filter(|_| purpose.write_slot().is_some() && activity::will_disrupt(set));
         for (slot, activity) in activities {
-            if activity == Activity::Roll {
-                rolls.push((purpose.write_slot(), activity::restarts_its_leader(set), index, slot));
-            } else {
-                schedule.add_activity(slot, index, activity);
-            }
+            // Of the sets that have the same place in the order, the one with the leader rolls last.
+            let turn = (activity == Activity::Roll).then(|| (purpose.write_slot(), activity::restarts_its_leader(set)));
+            let put_off = overdue.filter(|overdue| slot.part > Part::Mend && slot < *overdue);
+            placed.push(((slot, turn), put_off.unwrap_or(slot), index, activity));
         }
     }
-    // Of the sets that have the same place in the order, the one with the leader rolls last.
-    rolls.sort();
-    for (.., index, slot) in rolls {
-        schedule.add_activity(slot, index, Activity::Roll);
+    placed.sort_by_key(|(order, ..)| *order);
+    for (_, slot, index, activity) in placed {
+        schedule.add_activity(slot, index, activity);
     }
     schedule.sets = sets;
 }

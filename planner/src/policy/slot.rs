@@ -23,6 +23,8 @@ pub(crate) enum Part {
     Write(Tier),
     Repair,
     Mend,
+    /// The work of earlier waves that has waited for this one's repair.
+    Overdue,
     Shrink,
     Roll,
     /// The shrinking of sets whose members leave last.
@@ -59,7 +61,7 @@ impl Slot {
 
     /// Whether each task waits for the one before it to end.
     pub fn is_serial(self) -> bool {
-        matches!(self.part, Part::Roll | Part::Drain | Part::Hook | Part::RemoveSets)
+        matches!(self.part, Part::Overdue | Part::Roll | Part::Drain | Part::Hook | Part::RemoveSets)
     }
 
     /// Whether its steps go one at a time, though one that is held up lets the next pass.

@@ -62,6 +62,27 @@ fn a_later_wave_that_cannot_make_a_pod_is_mended_before_the_earlier_one_shrinks(
 }
 
 #[test]
+fn after_a_later_waves_repair_the_plan_shows_the_waves_in_the_order_that_they_run() {
+    let (early, late) = (set("front").with(REPLICAS, 1), set("web").with(WAVE, "1"));
+    let mut cluster = Cluster::with(&[&early, &late]);
+    cluster.fail("web-0");
+    let changed = [&early.with(IMAGE, "app:2"), &late.with(IMAGE, "app:2").with(REPLICAS, 2)];
+    let (shown, mut run) = (cluster.steps(&changed), Vec::new());
+    for _ in 0..30 {
+        run.extend(cluster.pass(&desired(&changed)));
+        cluster.0.settle();
+        cluster.0.pass_time(10);
+    }
+    for mut steps in [shown, run] {
+        steps.retain(|step| !step.starts_with("update"));
+        assert_eq!(
+            steps,
+            ["bounce Pod/web-0", "bounce Pod/front-0", "scale-down StatefulSet/web (web-2)", "bounce Pod/web-1"]
+        );
+    }
+}
+
+#[test]
 fn hooks_run_by_event_and_weight_and_not_again_at_rest() {
     let cleaned = hook("a", "pre-install").with("/metadata/annotations/helm.sh~1hook-delete-policy", "hook-succeeded");
     let first = hook("z", "pre-install,pre-upgrade").with("/metadata/annotations/helm.sh~1hook-weight", "-5");

@@ -207,6 +207,13 @@ pub(crate) fn needs_repair(set: &Set) -> bool {
         || scaling::surplus(set).any(|member| !set.members.is_ready(member))
 }
 
+/// Whether the set's repair has steps, and none of them comes after [`Activity::Mend`].
+pub(crate) fn is_repaired_once_mended(set: &Set) -> bool {
+    let is_sound = |member| set.members.is_ready(member) && set.application.unjoined().all(|it| it != member);
+    let has_to_shrink = !set.application.under_way.departures().is_empty() || !scaling::surplus(set).all(is_sound);
+    !has_to_shrink && (!prepare(set).is_empty() || repair(set).is_some() || mend(set).is_some())
+}
+
 pub(crate) fn will_disrupt(set: &Set) -> bool {
     let needs_its_cluster = set.cluster().is_some() && set.exists() && mend(set).is_some();
     let replaces_pods = !set.members.outdated.is_empty() || set.moves.stopping().next().is_some();
