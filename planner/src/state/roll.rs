@@ -64,8 +64,10 @@ impl Roll {
         *self == Self::default()
     }
 
+    /// A member keeps its first pod's UID, so that its new pod is still watched if a second restart does not happen.
     pub fn add(&mut self, pod: Replaced) {
-        self.pods.retain(|other| other.id() != pod.id());
+        let earlier = self.pods.iter().position(|other| other.id() == pod.id());
+        let pod = earlier.map_or(pod, |index| self.pods.remove(index));
         self.pods.push(pod);
     }
 

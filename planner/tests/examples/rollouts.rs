@@ -1,6 +1,7 @@
 //! Careful rolls: crashes, a soak, a canary, windows and metrics.
 
 use serde_json::{Value, json};
+use stsplan_planner::policy::Waiver;
 use stsplan_planner::seam::model::{Fault, Outcome};
 
 use crate::manifests::*;
@@ -88,4 +89,21 @@ fn a_resume_passes_the_canary_of_no_later_roll() {
     cluster.stall(&[&set("web").with(IMAGE, "app:2"), &rules]);
     let (outcome, down) = resume(&mut cluster, &[&set("web").with(IMAGE, "app:3"), &rules]);
     assert!(matches!(outcome, Outcome::Stalled(waits) if waits[0].0 == "canary") && down == ["web-2"], "{down:?}");
+}
+
+#[test]
+fn a_new_pod_is_still_watched_after_a_failed_attempt_to_restart_it_again() {
+    let cases = [(json!({"canary": 1}), "app:2", Waiver::Canary), (json!({}), "app:flaky", Waiver::NoCrash)];
+    for (fields, image, rule) in cases {
+        let (rules, changed) = (rollout(fields), set("web").with(IMAGE, image));
+        let mut cluster = Cluster::with(&[&set("web"), &rules]);
+        assert_eq!(cluster.stall(&[&changed, &rules]).1, ["web-2"]);
+        let restart = cluster.command("web-2", |present, pod| present.restarting(&[pod]).unwrap()).waiving(rule);
+        let pass = cluster.observe(&restart).1;
+        assert_eq!(pass.operations[0].step.to_string(), "bounce Pod/web-2");
+        // The record is written, and the eviction is not.
+        cluster.0.send(&pass.record.unwrap()).unwrap();
+        let (waits, down) = cluster.stall(&[&changed, &rules]);
+        assert!(waits.ends_with(&format!("[{rule}]")) && down.is_empty(), "{waits} {down:?}");
+    }
 }
