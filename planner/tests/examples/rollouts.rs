@@ -41,6 +41,18 @@ fn canaries_are_counted_across_sets_and_a_budget_takes_down_no_more() {
 }
 
 #[test]
+fn a_roll_stays_stopped_when_its_canary_leaves_and_takes_another_once_it_is_resumed() {
+    let (rules, changed) = (rollout(json!({"canary": 1})), set("web").with(IMAGE, "app:2"));
+    let mut cluster = Cluster::with(&[&set("web"), &rules]);
+    assert_eq!(cluster.stall(&[&changed, &rules]).1, ["web-2"]);
+    let smaller = [&changed.with(REPLICAS, 2), &rules];
+    assert!(cluster.stall(&smaller).0.ends_with("until it is resumed [canary]"));
+    assert_eq!(cluster.each("Pod", "/spec/containers/0/image"), ["app:1", "app:1"]);
+    assert_eq!(resume(&mut cluster, &smaller).1, ["web-1"]);
+    assert_eq!(resume(&mut cluster, &smaller), (Outcome::Converged, vec!["web-0".into()]));
+}
+
+#[test]
 fn each_pod_soaks_and_the_last_one_too() {
     let rules = rollout(json!({"soak": "2m"}));
     let mut cluster = Cluster::with(&[&set("web"), &rules]);

@@ -62,11 +62,16 @@ pub(crate) fn set_for(sets: &mut [Set], view: &View<'_>) -> Pacing {
     Pacing { roll, last_wait: last_wait.filter(|_| touches_sets), warning }
 }
 
-/// The set that has this member, and the member's ordinal. One that is being removed holds up no roll.
-fn place_of<'a>(old: &Replaced, sets: &'a [Set]) -> Option<(&'a Set, Ordinal)> {
+/// The set that the pod was of, and its ordinal. A set that is being removed holds up no roll.
+fn origin_of<'a>(old: &Replaced, sets: &'a [Set]) -> Option<(&'a Set, Ordinal)> {
     let (name, ordinal) = Ordinal::of_pod(&old.name)?;
     let set = sets.iter().find(|set| set.id.name == name && set.id.namespace == old.namespace)?;
-    (set.has_member(ordinal) && !set.spec.is_removed()).then_some((set, ordinal))
+    (!set.spec.is_removed()).then_some((set, ordinal))
+}
+
+/// The same, unless a scale-down has taken the member away.
+fn place_of<'a>(old: &Replaced, sets: &'a [Set]) -> Option<(&'a Set, Ordinal)> {
+    origin_of(old, sets).filter(|(set, ordinal)| set.has_member(*ordinal))
 }
 
 /// The roll on record, with what has happened since and what this run says.
@@ -82,11 +87,18 @@ fn followed(sets: &[Set], view: &View<'_>) -> Roll {
     if view.desired.has_manifests() && roll.pods.iter().any(is_overtaken) {
         roll = Roll::default();
     }
-    roll.pods.retain(|old| {
-        let is_due = |(set, ordinal): (&Set, Ordinal)| set.restarting().any(|member| member == ordinal);
-        place_of(old, sets).is_some_and(|place| old.has_gone(observed) || is_due(place))
-    });
+    // Nobody could look at canaries that have all left, so a `resume` goes on to new ones.
+    let is_resumed_now = roll.is_past_canary && view.record.is_some_and(|record| !record.roll.is_past_canary);
+    roll.is_past_canary &= !is_resumed_now || roll.pods.iter().any(|old| place_of(old, sets).is_some());
     (roll.canary, roll.soak_seconds) = (orders.canary.or(roll.canary), orders.soak_seconds.or(roll.soak_seconds));
+    // A canary that leaves still counts, or its scale-down would send the roll on with nobody's word.
+    let counts_leavers = !is_resumed_now && roll.canaries(view.policy()).is_some();
+    roll.pods.retain(|old| {
+        origin_of(old, sets).is_some_and(|(set, ordinal)| {
+            let is_due = || set.restarting().any(|member| member == ordinal);
+            (set.has_member(ordinal) || counts_leavers) && (old.has_gone(observed) || is_due())
+        })
+    });
     roll.forget_the_oldest(view.policy());
     roll
 }
