@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use stsplan_planner::model::rehearse;
 use stsplan_planner::policy::Waiver;
 use stsplan_planner::seam::model::{Fault, Outcome, Tool, Trial};
-use stsplan_planner::{App, Approval, Desired, Object, seam};
+use stsplan_planner::{App, Approval, Desired, Object, Plan, seam};
 
 use crate::adapters::{SET, run_by, run_until, running};
 use crate::manifests::*;
@@ -225,6 +225,18 @@ fn a_replace_needs_another_member_that_is_up_to_date_or_a_waiver() {
 
     let goal = replacing(&mut cluster, &["web-0"]);
     assert_eq!(run(&mut cluster, &goal, &[]), Outcome::Converged);
+}
+
+#[test]
+fn no_member_gives_up_its_volumes_for_a_class_that_is_missing() {
+    let codes = |plan: Plan| plan.refusals.iter().map(|it| it.code).collect::<Vec<_>>();
+    let mut cluster = running(&run_by("etcd", 3), "web-0");
+    let moved = run_by("etcd", 3).with("StatefulApp", WHEN_CHANGED, "Resync").with(SET, CLASS, "missing");
+    assert_eq!(codes(cluster.plan(&moved.objects())), ["not-found"]);
+
+    cluster.edit(SET, 0, CLASS, "missing");
+    let goal = replacing(&mut cluster, &["web-1"]);
+    assert_eq!(codes(cluster.plan_for(&goal)), ["not-found"]);
 }
 
 #[test]

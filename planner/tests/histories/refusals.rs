@@ -71,7 +71,10 @@ pub fn is_deserved(history: &History, refusal: &Refusal) -> bool {
             let is_named = history.replaced.iter().any(|it| it == pod);
             holds(Waiver::DataElsewhere) && is_named && (case.has_no_copies() || !case.has_a_serving_peer(pod))
         }
-        "not-found" => method == Some("Resync") && case.wanted.is_some_and(|set| set.class == "missing"),
+        "not-found" if history.is_an_apply() => {
+            method == Some("Resync") && case.wanted.is_some_and(|set| set.class == "missing")
+        }
+        "not-found" => case.has_a_member_to_replace() && case.names_a_missing_class(),
         "ordinals-jump" => case.jumps(),
         "partition-conflict" => {
             let is_partitioned = case.wanted.is_some_and(|set| set.partition > Some(0));
@@ -221,6 +224,14 @@ impl<'a> Case<'a> {
             self.templates().iter().any(|(name, _)| live["metadata"]["name"] == *name)
                 && self.wanted.is_some_and(|set| live["spec"]["storageClassName"] != set.class)
         })
+    }
+
+    fn has_a_member_to_replace(&self) -> bool {
+        self.history.replaced.iter().any(|pod| pod.rsplit_once('-').unwrap().0 == self.name)
+    }
+
+    fn names_a_missing_class(&self) -> bool {
+        items(&self.live["spec"]["volumeClaimTemplates"]).iter().any(|it| it["spec"]["storageClassName"] == "missing")
     }
 
     /// Whether the budgets that it is left with are several, or allow no eviction.
