@@ -417,6 +417,32 @@ fn a_replace_ends_an_earlier_one_that_has_drained_the_only_other_member() {
 }
 
 #[test]
+fn a_member_that_returns_to_be_emptied_is_drained_only_if_its_cluster_has_it() {
+    let example = run_by("redis-cluster", 4).with("StatefulApp", WHEN_CHANGED, "Resync");
+    let mut cluster = running(&example, "web-0");
+    let moved = example.with(SET, CLASS, "offline");
+    cluster.apply(&moved.with(SET, REPLICAS, 3).objects());
+    let plan = cluster.plan(&moved.objects()).to_text(false);
+    assert!(plan.contains("take it out of the cluster, if it is still in it"), "{plan}");
+    assert_eq!(run(&mut cluster, &desired(&moved.objects()), &[]), Outcome::Converged);
+    assert_eq!(each_claim(&cluster, "", "/spec/storageClassName"), ["offline"; 4]);
+}
+
+#[test]
+fn a_member_that_is_drained_out_of_turn_is_not_restarted_before_it_leaves() {
+    let calls = ["joined", "join", "drained", "drain"].map(|name| (name, json!({"exec": {"command": [name]}})));
+    let example = run_by("custom", 4).with("StatefulApp", "/spec/sets/0/custom", Value::from_iter(calls));
+    let start = running(&example, "web-0");
+    let shrunk = desired(&example.with(SET, REPLICAS, 2).with(SET, IMAGE, "app:2").objects());
+    for write in 1..4 {
+        let mut cluster = start.clone();
+        let goal = replacing(&mut cluster, &["web-2"]);
+        run(&mut cluster, &goal, &[(write, Fault::Abandon)]);
+        assert_eq!(run(&mut cluster, &shrunk, &[]), Outcome::Converged, "{write}");
+    }
+}
+
+#[test]
 fn a_canary_that_has_not_joined_and_is_to_leave_is_not_waited_for() {
     let mut cluster = running(&run_by("redis-cluster", 4), "web-0");
     let goal = replacing(&mut cluster, &["web-2"]).waiving(Waiver::Join);

@@ -19,6 +19,10 @@ pub(super) struct View<'a> {
 }
 
 impl Databases {
+    pub fn new(cluster: &Cluster) -> Self {
+        Self(cluster.all().filter(|it| it.id().kind == "Database").map(|database| (0, database.clone())).collect())
+    }
+
     pub fn see(&mut self, changes: &[Change], position: usize) {
         let new = changes.iter().filter_map(|change| change.after.as_ref()).filter(|it| it.id().kind == "Database");
         self.0.extend(new.map(|database| (position, database.clone())));

@@ -72,7 +72,7 @@ struct Taking<'a> {
 
 impl Disruptions {
     pub fn new(cluster: &Cluster) -> Self {
-        let mut disruptions = Self::default();
+        let mut disruptions = Self { databases: Databases::new(cluster), ..Self::default() };
         let _ = disruptions.after(BTreeSet::new(), Actor::Outsider, &[], cluster, &[], 0);
         disruptions.outsider_rolled = !disruptions.doomed.is_empty();
         disruptions

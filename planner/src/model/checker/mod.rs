@@ -125,6 +125,8 @@ pub(super) struct Checker {
     performed: Vec<Step>,
     /// The members that came to lead between the plan and their restart.
     put_off: BTreeSet<String>,
+    /// The plan's pods that neither their set nor their cluster had when it was shown.
+    strangers: BTreeSet<String>,
     /// Claims that some plan has named, and sets that some manifest has allowed to lose claims.
     named_claims: BTreeSet<Name>,
     sets_that_delete: BTreeSet<Name>,
@@ -173,6 +175,7 @@ impl Checker {
             shown_at: 0,
             performed: Vec::new(),
             put_off: BTreeSet::new(),
+            strangers: BTreeSet::new(),
             named_claims: BTreeSet::new(),
             annotated: BTreeSet::new(),
             restarts: BTreeMap::new(),

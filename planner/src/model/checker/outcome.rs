@@ -29,7 +29,7 @@ pub(super) fn leak(manifests: &[Object], plan: &Plan) -> Option<String> {
 }
 
 /// How the steps that were run differ from those that were planned.
-pub(super) fn surprise(plan: &Plan, performed: &[Step]) -> Option<String> {
+pub(super) fn surprise(plan: &Plan, performed: &[Step], strangers: &BTreeSet<String>) -> Option<String> {
     // Who leads, and who is still part of the cluster, is the application's to say when the time comes.
     let depends_on_answers = |step: &Step| {
         matches!(
@@ -54,8 +54,14 @@ pub(super) fn surprise(plan: &Plan, performed: &[Step]) -> Option<String> {
         step.action == Action::ResizePod
             && performed.iter().any(|run| run.action == Action::Bounce && run.target == step.target)
     };
+    // Until a returning member has a pod, there is no asking whether its cluster still has it.
+    let has_nothing_to_leave =
+        |step: &Step| matches!(step.hook, Some(Hook::Drain | Hook::Undrain)) && strangers.contains(&step.target.name);
     let is_left_out = |step: &&Step| {
-        let is_excused = depends_on_answers(step) || is_restarted(step) || may_be_needless(step, plan, performed);
+        let is_excused = depends_on_answers(step)
+            || is_restarted(step)
+            || has_nothing_to_leave(step)
+            || may_be_needless(step, plan, performed);
         !is_excused && !performed.iter().any(|run| is_same(step, run))
     };
     unstarted(plan).find(is_left_out).map(|step| format!("it did not run a step that it had shown: {step}"))

@@ -38,6 +38,9 @@ impl Checker {
         let pod =
             |(set, it): (&String, &Value)| format!("{}-{}", set.rsplit('/').next().unwrap_or_default(), it["member"]);
         self.moving = moves.as_object().into_iter().flatten().map(pod).collect();
+        let targets = plan.steps.iter().map(|step| (step.target.namespace.clone(), step.target.name.clone()));
+        let strangers = targets.filter(|pod| !self.cluster.is_member(pod) && self.disruptions.databases.lacks(pod));
+        self.strangers = strangers.map(|(_, name)| name).collect();
         self.performed.clear();
         self.put_off.clear();
         (self.plan, self.shown_at) = (Some(plan), self.position);
@@ -146,7 +149,7 @@ impl Checker {
         {
             let disorder =
                 || if self.was_whole { outcome::disorder(plan, &self.performed, &self.put_off) } else { None };
-            if let Some(surprise) = outcome::surprise(plan, &self.performed).or_else(disorder) {
+            if let Some(surprise) = outcome::surprise(plan, &self.performed, &self.strangers).or_else(disorder) {
                 self.broken(5, surprise);
             }
         }

@@ -23,6 +23,7 @@ pub(super) fn step(set: &Set, hook: Hook, member: Ordinal) -> Option<Step> {
         Hook::Rebalance => &format!("share out {}", profile.rebalances.as_deref().unwrap_or("the data")),
         Hook::Handover => "move its leadership away",
         Hook::Resume => "let it lead again",
+        Hook::Drain if set.application.is_unjoined(member) => "take it out of the cluster, if it is still in it",
         Hook::Drain => "take it out of the cluster",
         Hook::Undrain if moving::is_switching(set, member) => "it is back",
         Hook::Undrain => "it is to stay after all",

@@ -280,7 +280,7 @@ pub(crate) fn conclude(set: &mut Set, view: &View<'_>) -> Conclusion {
     // A restart does nothing for a member that has been put out of its cluster.
     for member in set.application.under_way.departures() {
         if matches!(Life::of(set, member), Life::Expelled | Life::Draining { is_drained: true })
-            && set.application.profile.drain_is_final
+            && (set.application.profile.drain_is_final || set.application.is_unjoined(member))
         {
             set.members.repairs.remove(&member);
         }
