@@ -64,6 +64,15 @@ fn the_live_count_takes_a_wish_back_only_from_who_means_it() {
 }
 
 #[test]
+fn a_client_side_rollback_brings_a_partition_back() {
+    let canary = owned_by(&live().with(PARTITION, 2), "helm", "Update");
+    let held = split(&canary, &canary.with(PARTITION, 0), "helm").object;
+    assert_eq!(held.pointer(STRATEGY), Some(&json!({"type": "OnDelete"})));
+    let rolled_back = split(&held, &held.with(STRATEGY, canary["spec"]["updateStrategy"].clone()), "helm");
+    assert_eq!(rolled_back.proposed, Some(canary["spec"].clone()));
+}
+
+#[test]
 fn a_write_that_would_be_lost_has_to_come_again() {
     let labels = json!({"tier": "data"});
     let reshaped =

@@ -134,7 +134,11 @@ fn held(live: &Value, wanted: &Value, earlier: Option<&Wish>) -> Value {
     for field in fields {
         stored.put(&[field], live[field].clone());
     }
-    if stored[TEMPLATE] != live[TEMPLATE] && !Bug::StoresUnheld.is_planted() {
+    // If the old partition stayed, a client-side rollback to it would look like a manifest that has none.
+    let was_wanted = earlier.map_or_else(|| live.clone(), |wish| wish.granted(live));
+    let drops_its_partition =
+        Spec::parse(&json!({"spec": was_wanted})).strategy.partition() > 0 && then.strategy.partition() == 0;
+    if drops_its_partition || (stored[TEMPLATE] != live[TEMPLATE] && !Bug::StoresUnheld.is_planted()) {
         stored.put(&[STRATEGY], Strategy::holding(then.strategy, now.replicas()).to_json());
     }
     stored
