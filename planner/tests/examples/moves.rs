@@ -443,6 +443,17 @@ fn a_member_that_is_drained_out_of_turn_is_not_restarted_before_it_leaves() {
 }
 
 #[test]
+fn a_member_is_resumed_after_its_restart_wherever_its_move_comes() {
+    let example = run_by("redpanda", 4).with("StatefulApp", WHEN_CHANGED, "Resync");
+    let changed = example.with(SET, CLASS, "offline").with(SET, "/spec/volumeClaimTemplates/1", claim_template("logs"));
+    let steps = running(&example, "web-0").steps(&changed.objects());
+    for pod in ["web-0", "web-1", "web-2", "web-3"] {
+        let restart = steps.iter().position(|step| *step == format!("bounce Pod/{pod}")).unwrap();
+        assert_eq!(steps[restart + 1], format!("hook Pod/{pod} (resume)"), "{steps:#?}");
+    }
+}
+
+#[test]
 fn a_canary_that_has_not_joined_and_is_to_leave_is_not_waited_for() {
     let mut cluster = running(&run_by("redis-cluster", 4), "web-0");
     let goal = replacing(&mut cluster, &["web-2"]).waiving(Waiver::Join);

@@ -148,13 +148,18 @@ fn hands_over_to_move(set: &Set, member: Ordinal) -> bool {
 fn can_lead_again(set: &Set, member: Ordinal) -> bool {
     let Application { profile, under_way, .. } = &set.application;
     let is_left_to_the_drain = profile.has(Hook::Drain) && profile.drain_hands_over;
+    // A move that hands over by its drain needs no earlier handover, but it does not wait for a sick member either.
+    let moves_without_it = is_left_to_the_drain
+        && set.moves.empties(member)
+        && !moving::has_drain(set, member)
+        && set.members.is_ready(member);
     under_way.has_handed_over(member)
         && set.current().contains(member)
         && set.cluster().is_some()
         && !set.members.is_due_a_restart(member)
         && set.application.asked_to_hand_over != Some(member)
         && set.members.get(member).is_none_or(|it| !it.is_being_evicted)
-        && !moving::needs_stop(set, member)
+        && (moves_without_it || !moving::needs_stop(set, member))
         && !moving::needs_switch(set, member)
         && (is_left_to_the_drain || scaling::next_to_leave(set) != Some(member))
 }
