@@ -454,6 +454,19 @@ fn a_member_is_resumed_after_its_restart_wherever_its_move_comes() {
 }
 
 #[test]
+fn a_typo_that_waits_behind_an_earlier_growth_needs_no_move() {
+    let example = copying(3).with(SET, CLASS, "offline");
+    let mut cluster = Cluster::with(&example.objects());
+    for size in ["2Gi", "200Ti"] {
+        cluster.stall(&example.with(SET, SIZE, size).with(SET, IMAGE, "broken:1").objects());
+    }
+    let corrected = example.with(SET, SIZE, "2Gi");
+    assert!(cluster.plan(&corrected.objects()).steps.iter().all(|step| !step.to_string().starts_with("copy-claims")));
+    cluster.apply(&corrected.objects());
+    assert_eq!(cluster.capacities(), ["2Gi", "2Gi", "2049Mi"]);
+}
+
+#[test]
 fn a_canary_that_has_not_joined_and_is_to_leave_is_not_waited_for() {
     let mut cluster = running(&run_by("redis-cluster", 4), "web-0");
     let goal = replacing(&mut cluster, &["web-2"]).waiving(Waiver::Join);

@@ -56,6 +56,15 @@ fn a_revert_to_a_revision_from_before_1_34_restarts_only_the_changed_pod() {
 }
 
 #[test]
+fn a_new_sets_pod_is_not_outdated_for_being_listed_before_its_revision() {
+    let mut cluster = Cluster::with(&[&set("web")]);
+    cluster.edit("Pod", 0, "/metadata/labels/controller-revision-hash", "web-unlisted");
+    assert!(cluster.steps(&[&set("web")]).contains(&"bounce Pod/web-0".into()));
+    cluster.edit(SET, 0, "/status", Value::Null);
+    assert_eq!(cluster.steps(&[&set("web")]), [""; 0]);
+}
+
+#[test]
 fn a_member_that_was_scaled_away_with_no_drain_is_named_and_then_forgotten() {
     let (four, three) = (run_by("etcd", 4), run_by("etcd", 3));
     let mut cluster = Cluster::with(&four.objects());

@@ -45,6 +45,12 @@ pub(super) fn find(set: &Set, change: Option<&Change>, respelled: &BTreeSet<Stri
     let template = LazyCell::new(|| canonical(&spec["template"], Place::pod_template()));
     let is_rewritten = change.is_some_and(|change| change.alters(&["spec", "template"]));
     let latest = existing.live.as_ref().filter(|_| set.spec.is_synced).map(|live| &live.status()["updateRevision"]);
+    // A new set's first pods may be seen before its first revision is, as the two are not listed at one instant.
+    let is_unlisted = || {
+        let query = Query::of(REVISION, &set.id.namespace).optional();
+        let is_new = existing.live.as_ref().is_some_and(|live| live.status()["observedGeneration"].int() == 0);
+        is_new && !is_rewritten && view.observed.answered.contains(&query) && !view.observed.forbidden.contains(&query)
+    };
     let likeness = |revision: &str| match latest {
         Some(latest) if is_rewritten && *latest == revision => Likeness::Other,
         Some(latest) if !is_rewritten && (latest.is_null() || *latest == revision) => Likeness::Same,
@@ -53,6 +59,7 @@ pub(super) fn find(set: &Set, change: Option<&Change>, respelled: &BTreeSet<Stri
         Some(_) | None => match template_of(revision, &set.id.namespace, view) {
             Some(old) if old == spec["template"] && !respelled.contains(revision) => Likeness::Same,
             Some(old) if canonical(&old, Place::pod_template()) == *template => Likeness::Respelled,
+            None if is_unlisted() => Likeness::Same,
             Some(_) | None => Likeness::Other,
         },
     };

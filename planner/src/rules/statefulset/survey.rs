@@ -74,7 +74,7 @@ pub(crate) fn begin(id: &ObjectRef, goal: Goal, existing: Existing, view: &View<
     let change = difference.change.as_ref();
     notes.strategy = write::strategy_to_note(&set).or(notes.strategy);
 
-    set.moves = moves::due::find(&set, &mut notes.moving, view);
+    set.moves = moves::due::find(&set, &mut notes, view);
     let mut resizes = Resizes::default();
     if set.spec.manifest().is_some() {
         if is_reachable {

@@ -14,8 +14,9 @@ use crate::k8s::quantity::Quantity;
 use crate::k8s::volume::{self, SIZE, Volume};
 use crate::policy::sets::WhenChanged;
 use crate::rules::view::View;
-use crate::rules::volumes;
+use crate::rules::{resize, volumes};
 use crate::state::procedures::{HOLD_FINALIZER, Method, Move, MovedClaim};
+use crate::state::record::Notes;
 
 /// On a new claim: a digest of the class and the access modes that it was asked to have. Admission may have given it
 /// others, and to move it again would change nothing.
@@ -32,18 +33,19 @@ pub(in super::super) fn method(set: &Set) -> Option<Method> {
     }
 }
 
-/// The moves, in no order yet. `noted` is [`Notes::moving`](crate::state::record::Notes::moving), which it brings up to date.
-pub(in super::super) fn find(set: &Set, noted: &mut BTreeSet<String>, view: &View<'_>) -> Moves {
+/// The moves, in no order yet. It brings [`Notes::moving`] up to date.
+pub(in super::super) fn find(set: &Set, notes: &mut Notes, view: &View<'_>) -> Moves {
     let mut differing: BTreeMap<Ordinal, Vec<&Claim>> = BTreeMap::new();
     if set.spec.manifest().is_some() {
-        let earlier = std::mem::take(noted);
+        let earlier = std::mem::take(&mut notes.moving);
         for claim in set.storage.claims.iter().filter(|_| method(set).is_some()) {
             let Some(wanted) = set.spec.wanted.templates.iter().find(|it| it.name == claim.template) else { continue };
             if claim.fate != Fate::Kept || volume::was_never_bound(&claim.object) {
                 continue;
             }
-            let is_outgrown = is_left_behind(set, &claim.object, wanted, earlier.contains(claim.object.uid()), view);
-            noted.extend(claim.object.known_uid().filter(|_| is_outgrown));
+            let (size, is_noted) = (coming_size(&claim.object, wanted, notes), earlier.contains(claim.object.uid()));
+            let is_outgrown = is_left_behind(set, &claim.object, size, wanted, is_noted, view);
+            notes.moving.extend(claim.object.known_uid().filter(|_| is_outgrown));
             if set.wanted().contains(claim.ordinal) && (is_outgrown || cannot_follow(&claim.object, wanted, view)) {
                 differing.entry(claim.ordinal).or_default().push(claim);
             }
@@ -91,15 +93,28 @@ pub(in super::super) fn coming_claims(set: &Set, view: &View<'_>) -> BTreeMap<St
     in_mid_switch(set, view).iter().flat_map(|record| &record.claims).filter_map(bound).collect()
 }
 
+/// A growth that has not begun does not count if it is rolled back, as its request is then lowered.
+fn coming_size(claim: &Object, wanted: &Volume, notes: &Notes) -> Option<Quantity> {
+    let is_rollback = |size| volumes::is_rollback(&wanted.name, size, &notes.grown_from);
+    resize::earlier_growth(claim).filter(|_| wanted.size.as_ref().is_some_and(is_rollback)).or(volume::size(claim))
+}
+
 /// Whether a change of its template asks for a smaller size or for the default class. A claim that merely is larger,
 /// or of a former default, stays as it is: someone may have grown it in an emergency.
-fn is_left_behind(set: &Set, claim: &Object, wanted: &Volume, is_noted: bool, view: &View<'_>) -> bool {
+fn is_left_behind(
+    set: &Set,
+    claim: &Object,
+    size: Option<Quantity>,
+    wanted: &Volume,
+    is_noted: bool,
+    view: &View<'_>,
+) -> bool {
     let old = set.spec.current.templates.iter().find(|old| old.name == wanted.name);
     let shrinks = is_noted || old.is_some_and(|old| wanted.size < old.size);
     let drops_class = wanted.class.is_none() && (is_noted || old.is_some_and(|old| old.class.is_some()));
     let lacks_default = || volumes::default_class(view).is_some_and(|it| Volume::parse(claim.body()).class != Some(it));
     // A growth that has failed and is reverted ends a mebibyte larger. That, or 1%, is not worth a move.
-    let sizes = volume::size(claim).zip(wanted.size.as_ref()).map(|(own, wanted)| (own.bytes(), wanted.bytes()));
+    let sizes = size.zip(wanted.size.as_ref()).map(|(own, wanted)| (own.bytes(), wanted.bytes()));
     let is_larger = sizes.is_some_and(|(own, wanted)| own - wanted > (wanted / 100).max(1 << 20));
     (shrinks && is_larger) || (drops_class && lacks_default())
 }
