@@ -467,6 +467,17 @@ fn a_typo_that_waits_behind_an_earlier_growth_needs_no_move() {
 }
 
 #[test]
+fn a_drained_member_is_not_stopped_while_no_other_could_vouch_for_its_data() {
+    let mut cluster = running(&run_by("etcd", 2), "web-1");
+    let goal = replacing(&mut cluster, &["web-0"]);
+    cluster.edit("Database", 0, "/spec/members/web-0", Value::Null);
+    cluster.edit("Pod", 0, "/status/conditions", json!([]));
+    cluster.edit("Pod", 1, "/status", json!({"phase": "Pending"}));
+    let pass = cluster.observe(&goal.waiving(Waiver::Budget).waiving(Waiver::UpdatedReady)).1;
+    assert_eq!(pass.waiting_on.iter().map(|it| it.code).collect::<Vec<_>>(), ["last-copy"]);
+}
+
+#[test]
 fn a_canary_that_has_not_joined_and_is_to_leave_is_not_waited_for() {
     let mut cluster = running(&run_by("redis-cluster", 4), "web-0");
     let goal = replacing(&mut cluster, &["web-2"]).waiving(Waiver::Join);

@@ -27,7 +27,8 @@ impl Pace {
 impl Checker {
     /// For a pod that we have taken down, and that is to come back.
     pub(super) fn judge_pace(&mut self, pod: &Name, was_ready: bool) {
-        let is_serving = was_ready && self.disruptions.is_undisturbed;
+        let has_yet_to_join = self.strangers.contains(&pod.1) && self.disruptions.databases.lacks(pod);
+        let is_serving = was_ready && !has_yet_to_join && self.disruptions.is_undisturbed;
         if let Some(rule) = self.breach_of_pace(pod).filter(|_| is_serving) {
             self.broken(2, format!("{} was taken down, against the rule {rule}", pod.1));
         }

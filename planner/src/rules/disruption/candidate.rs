@@ -84,7 +84,7 @@ pub(crate) struct ApplicationStanding<'a> {
     pub silence: Option<&'a String>,
     pub is_unjoined: bool,
     pub may_hold_the_last_copy: bool,
-    /// It has been drained, or another member is known to be up to date.
+    /// It has been drained and another member runs, or another is known to be up to date.
     pub has_copy_elsewhere: bool,
 }
 

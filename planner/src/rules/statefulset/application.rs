@@ -193,6 +193,13 @@ pub(super) fn has_copy_elsewhere(set: &Set, ordinal: Ordinal) -> bool {
     set.application.is_drained(ordinal) || has_up_to_date_peer(set, ordinal)
 }
 
+/// The same, and another member runs that can say so again once this one has stopped.
+pub(super) fn has_witnessed_copy(set: &Set, ordinal: Ordinal) -> bool {
+    let name = set.pod_name(ordinal);
+    has_copy_elsewhere(set, ordinal)
+        && set.application.peers().iter().any(|peer| peer.address.name != name && peer.pod.is_some())
+}
+
 /// Whether no other member is known to be up to date. A member that is down may then have writes that no other has.
 pub(super) fn may_hold_the_last_copy(set: &Set, ordinal: Ordinal) -> bool {
     set.application.answer.is_some()
