@@ -27,8 +27,10 @@ impl Pace {
 impl Checker {
     /// For a pod that we have taken down, and that is to come back.
     pub(super) fn judge_pace(&mut self, pod: &Name, was_ready: bool) {
-        let has_yet_to_join = self.strangers.contains(&pod.1) && self.disruptions.databases.lacks(pod);
-        let is_serving = was_ready && !has_yet_to_join && self.disruptions.is_undisturbed;
+        // It has yet to join, or has ended a drain that an earlier run began.
+        let is_outside =
+            (self.strangers.contains(&pod.1) || self.moving.contains(&pod.1)) && self.disruptions.databases.lacks(pod);
+        let is_serving = was_ready && !is_outside && self.disruptions.is_undisturbed;
         if let Some(rule) = self.breach_of_pace(pod).filter(|_| is_serving) {
             self.broken(2, format!("{} was taken down, against the rule {rule}", pod.1));
         }
