@@ -44,7 +44,14 @@ pub(super) fn surprise(plan: &Plan, performed: &[Step], strangers: &BTreeSet<Str
         let ends_recreate = |planned: &Step| {
             planned.action == Action::Recreate && planned.target == run.target && run.action == Action::Create
         };
-        plan.steps.iter().any(|planned| is_same(planned, run) || was_possible(planned) || ends_recreate(planned))
+        // Kubernetes deletes no claim of a member that leaves between two pods, so those are retired.
+        let is_spared = |planned: &Step| {
+            let is_restarted = |it: &Step| it.action == Action::Bounce && Some(&it.target.name) == run.member.as_ref();
+            (run.action, planned.action, &planned.member) == (Action::Update, Action::ScaleDown, &run.member)
+                && !planned.deletes_claims.is_empty()
+                && performed.iter().any(is_restarted)
+        };
+        plan.steps.iter().any(|it| is_same(it, run) || was_possible(it) || ends_recreate(it) || is_spared(it))
     };
     if let Some(step) = performed.iter().find(|step| !is_shown(step) && !depends_on_answers(step)) {
         return Some(format!("it ran a step that it had not shown: {step}"));
