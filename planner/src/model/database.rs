@@ -308,7 +308,11 @@ impl World {
         };
         let members = probe.members.iter().filter(|peer| is_formed && !said(peer).is_unjoined).map(member).collect();
         let leader = probe.members.iter().find(|peer| said(peer).is_leader).map(|peer| peer.address.name.clone());
-        Database { is_formed, leader, members, ..Database::default() }
+        let mut database = Database { is_formed, leader, members, ..Database::default() };
+        for (name, _) in database.members.iter().filter(|(_, member)| member.synced.is_some()) {
+            database.data.catch_up(name, self.claims(id, name));
+        }
+        database
     }
 
     fn save(&mut self, id: &ObjectRef, database: &Database) -> bool {
