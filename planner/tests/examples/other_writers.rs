@@ -56,6 +56,17 @@ fn a_revert_to_a_revision_from_before_1_34_restarts_only_the_changed_pod() {
 }
 
 #[test]
+fn a_set_is_not_made_on_claims_that_go_with_its_deleted_namesake() {
+    let web = set("web").with("/spec/persistentVolumeClaimRetentionPolicy/whenDeleted", "Delete");
+    let (before, mut cluster) = (Cluster::with(&[&web]), Cluster::with(&[&service("web")]));
+    let claim = before.all("PersistentVolumeClaim").remove(0);
+    cluster.0.insert(claim.json().with("/metadata/annotations", json!({"stsplan.dev/retired": "true"})));
+    let pass = cluster.observe(&desired(&[&service("web"), &web])).1;
+    assert!(pass.refusals.is_empty() && pass.operations.is_empty());
+    assert_eq!(pass.waiting_on.iter().map(|it| it.code).collect::<Vec<_>>(), ["terminating"]);
+}
+
+#[test]
 fn a_new_sets_pod_is_not_outdated_for_being_listed_before_its_revision() {
     let mut cluster = Cluster::with(&[&set("web")]);
     cluster.edit("Pod", 0, "/metadata/labels/controller-revision-hash", "web-unlisted");

@@ -300,7 +300,8 @@ impl<'a> Case<'a> {
     /// Whether a member that had this claim has left, under a policy that lets no other start on it.
     fn has_left(&self, pod: &str, claim: &str) -> bool {
         let Some(policy) = &self.history.app.policy else { return false };
-        let claim = self.history.all("PersistentVolumeClaim").into_iter().find(|it| it.id().name == claim).unwrap();
+        let claims = self.history.all("PersistentVolumeClaim");
+        let Some(claim) = claims.iter().find(|it| it.id().name == claim) else { return false };
         let ordinal: u32 = pod.rsplit_once('-').unwrap().1.parse().unwrap();
         let is_marked = !claim.json()["metadata"]["annotations"]["stsplan.dev/retired"].is_null();
         let is_member = ordinals(&self.live).contains(&ordinal);

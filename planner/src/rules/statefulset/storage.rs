@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
+
 use super::claim_settings::Update;
 use super::growth::Resize;
 use super::life::Life;
@@ -148,7 +150,11 @@ impl Storage {
 fn fate_of(claim: &Object, ordinal: Ordinal, set: &Set) -> Fate {
     let goes_with_its_pod =
         || claim.owners().iter().any(|owner| owner["kind"] == "Pod" && owner["name"] == *set.pod_name(ordinal));
-    if !set.has_member(ordinal) && goes_with_its_pod() {
+    let goes_with_its_set = || {
+        let is_the_set = |owner: &Value| owner["kind"] == "StatefulSet" && owner["name"] == *set.id.name;
+        !set.exists() && !claim.owners().is_empty() && claim.owners().iter().all(is_the_set)
+    };
+    if !set.has_member(ordinal) && (goes_with_its_pod() || goes_with_its_set()) {
         Fate::Going
     } else if claim.annotation(RETIRED_ANNOTATION).is_some() {
         Fate::Retired
