@@ -13,8 +13,9 @@ use crate::k8s::ordinal::Ordinal;
 use crate::k8s::quantity::Quantity;
 use crate::k8s::volume::{self, SIZE, Volume};
 use crate::policy::sets::WhenChanged;
+use crate::rules::resize;
 use crate::rules::view::View;
-use crate::rules::{resize, volumes};
+use crate::rules::volumes;
 use crate::state::procedures::{HOLD_FINALIZER, Method, Move, MovedClaim};
 use crate::state::record::Notes;
 
