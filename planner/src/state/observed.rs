@@ -132,6 +132,11 @@ impl Observed {
         self.forget_facts();
     }
 
+    /// Whether the server has given the answer, so that an object that is not here does not exist.
+    pub(crate) fn has_read(&self, query: &Query) -> bool {
+        self.answered.contains(query) && !self.forbidden.contains(query)
+    }
+
     pub(crate) fn known(&self) -> Known<'_> {
         Known { objects: &self.objects, kinds: &self.kinds }
     }

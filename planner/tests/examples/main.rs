@@ -4,6 +4,7 @@ mod adapters;
 mod approvals;
 mod cascades;
 mod commands;
+mod copies;
 mod dependents;
 mod diffs;
 mod fuzz;

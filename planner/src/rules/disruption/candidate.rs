@@ -85,7 +85,7 @@ pub(crate) struct ApplicationStanding<'a> {
     pub is_unjoined: bool,
     pub may_hold_the_last_copy: bool,
     /// It has been drained and another member runs, or another is known to be up to date.
-    pub has_copy_elsewhere: bool,
+    pub has_witnessed_copy: bool,
 }
 
 impl Candidate<'_> {

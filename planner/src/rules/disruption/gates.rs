@@ -160,7 +160,7 @@ fn it_is_not_the_last_copy(candidate: &Candidate<'_>) -> Vec<Blocker> {
 /// It holds for a member that is down too, as that starts without its volumes all the same.
 fn data_is_elsewhere(candidate: &Candidate<'_>) -> Vec<Blocker> {
     match &candidate.application {
-        Some(application) if application.has_copy_elsewhere => OPEN,
+        Some(application) if application.has_witnessed_copy => OPEN,
         Some(_) | None => vec![Wait::NoOtherCopy.on(&candidate.pod)],
     }
 }

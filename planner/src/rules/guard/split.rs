@@ -39,7 +39,7 @@ pub fn update(old: &Value, new: &Value, writer: &str) -> Result<Split, Busy> {
     if proposed.is_some() && earlier.is_some() && !old["metadata"]["deletionTimestamp"].is_null() {
         return Err(Busy);
     }
-    let mut stored = held(&old["spec"], &wanted, earlier.as_ref());
+    let mut stored = held(&old["spec"], &was_wanted, &wanted, earlier.as_ref());
     let has_work = earlier.is_some() || stored != wanted || stored[TEMPLATE] != old["spec"][TEMPLATE];
     // Without a new generation, whoever waits for the set would take its old status for the answer.
     if has_work && stored == old["spec"] && !is_reconciling(old) {
@@ -117,25 +117,24 @@ fn needs_recreate(live: &Value, wanted: &Value) -> bool {
 }
 
 /// The part of `wanted` that the set's own controller can't do harm with.
-fn held(live: &Value, wanted: &Value, earlier: Option<&Wish>) -> Value {
+fn held(live: &Value, was_wanted: &Value, wanted: &Value, earlier: Option<&Wish>) -> Value {
     let [now, then] = [live, wanted].map(|spec| Spec::parse(&json!({"spec": spec})));
     // Such a template may not fit the live set. And a new set would give it to the pods below its partition.
     let is_tied_to_the_recreate = live["selector"] != wanted["selector"]
         || now.shape().claim_templates != then.shape().claim_templates
         || (then.strategy.partition() > 0 && needs_recreate(live, wanted));
     let is_with_the_controller = |field: &str| earlier.is_some_and(|wish| wish.has(field));
-    let awaits_its_write = earlier.is_some_and(|it| it.has(TEMPLATE) && it.granted(live)[TEMPLATE] == wanted[TEMPLATE]);
+    let awaits_its_write = is_with_the_controller(TEMPLATE) && was_wanted[TEMPLATE] == wanted[TEMPLATE];
     let mut fields = [&COUNTS[..], &IMMUTABLE, &[STRATEGY]].concat();
     fields.extend((is_tied_to_the_recreate || awaits_its_write).then_some(TEMPLATE));
     fields.extend(is_with_the_controller(RETENTION).then_some(RETENTION));
-    let keeps_its_nudge = earlier.is_some_and(|wish| wish.granted(live)[WARM_UP] == wanted[WARM_UP]);
+    let keeps_its_nudge = earlier.is_some() && was_wanted[WARM_UP] == wanted[WARM_UP];
     fields.extend(keeps_its_nudge.then_some(WARM_UP));
     let mut stored = wanted.clone();
     for field in fields {
         stored.put(&[field], live[field].clone());
     }
     // If the old partition stayed, a client-side rollback to it would look like a manifest that has none.
-    let was_wanted = earlier.map_or_else(|| live.clone(), |wish| wish.granted(live));
     let drops_its_partition =
         Spec::parse(&json!({"spec": was_wanted})).strategy.partition() > 0 && then.strategy.partition() == 0;
     if drops_its_partition || (stored[TEMPLATE] != live[TEMPLATE] && !Bug::StoresUnheld.is_planted()) {

@@ -88,8 +88,7 @@ pub(crate) fn is_kept_by_a_controller(view: &View<'_>) -> bool {
     let (Some(uid), None) = (instance, &view.desired.instance) else { return false };
     let query = Query::one(&id(view)).optional();
     view.want(query.clone());
-    let is_unknown = view.observed.forbidden.contains(&query) || !view.observed.answered.contains(&query);
-    is_unknown || view.observed.get(&id(view)).is_some_and(|resource| resource.uid() == uid)
+    !view.observed.has_read(&query) || view.observed.get(&id(view)).is_some_and(|resource| resource.uid() == uid)
 }
 
 /// What is unusual about this run. It comes after the rules for all objects.

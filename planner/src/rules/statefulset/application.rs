@@ -181,11 +181,16 @@ fn correct_health(set: &mut Set, ordinal: Ordinal, report: &Report, is_leader: b
     }
 }
 
+fn running_others<'a>(set: &'a Set, ordinal: Ordinal) -> impl Iterator<Item = &'a Peer> {
+    let name = set.pod_name(ordinal);
+    set.application.peers().iter().filter(move |peer| peer.address.name != name && peer.pod.is_some())
+}
+
 /// Whether another member has said that it is ready, and holds data.
 fn has_up_to_date_peer(set: &Set, ordinal: Ordinal) -> bool {
-    let (Some(answer), name) = (&set.application.answer, set.pod_name(ordinal)) else { return false };
-    let mut others = answer.probe.members.iter().filter(|peer| peer.address.name != name && peer.pod.is_some());
-    others.any(|peer| answer.of(&peer.address.name).is_some_and(|said| said.trouble.is_none() && !said.is_drained))
+    let Some(answer) = &set.application.answer else { return false };
+    let mut statements = running_others(set, ordinal).filter_map(|peer| answer.of(&peer.address.name));
+    statements.any(|said| said.trouble.is_none() && !said.is_drained)
 }
 
 /// Whether the application has shown that the member's volumes hold nothing that it needs.
@@ -195,9 +200,7 @@ pub(super) fn has_copy_elsewhere(set: &Set, ordinal: Ordinal) -> bool {
 
 /// The same, and another member runs that can say so again once this one has stopped.
 pub(super) fn has_witnessed_copy(set: &Set, ordinal: Ordinal) -> bool {
-    let name = set.pod_name(ordinal);
-    has_copy_elsewhere(set, ordinal)
-        && set.application.peers().iter().any(|peer| peer.address.name != name && peer.pod.is_some())
+    has_copy_elsewhere(set, ordinal) && running_others(set, ordinal).next().is_some()
 }
 
 /// Whether no other member is known to be up to date. A member that is down may then have writes that no other has.

@@ -29,7 +29,7 @@ pub(super) fn shut_gate(
         silence,
         is_unjoined: set.application.is_unjoined(ordinal),
         may_hold_the_last_copy: application::may_hold_the_last_copy(set, ordinal),
-        has_copy_elsewhere: application::has_witnessed_copy(set, ordinal),
+        has_witnessed_copy: application::has_witnessed_copy(set, ordinal),
     });
     gates::first_shut(&Candidate {
         disruption,

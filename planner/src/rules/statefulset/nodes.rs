@@ -31,12 +31,8 @@ fn unbudgeted_quorum(set: &Set, view: &View<'_>) -> Option<Finding> {
     view.want(list.clone());
     let mut live = view.observed.objects.named(BUDGET, &set.id.namespace, "");
     let stays = |it: &Object| !view.desired.objects.contains_key(it.id()) && !prune::is_doomed(it, view);
-    let lacks_one = is_known(&list, view) && !live.any(|budget| covers(budget, labels) && stays(budget));
+    let lacks_one = view.observed.has_read(&list) && !live.any(|budget| covers(budget, labels) && stays(budget));
     lacks_one.then(|| Warn::NoBudget { quorum: &tally.quorum.name }.about(&set.id))
-}
-
-fn is_known(list: &Query, view: &View<'_>) -> bool {
-    view.observed.answered.contains(list) && !view.observed.forbidden.contains(list)
 }
 
 /// A cluster may have thousands of nodes. So they are read only as a change begins, and all of them only if a pod could
@@ -58,7 +54,7 @@ fn homeless_pod(set: &Set, view: &View<'_>) -> Option<Finding> {
         view.want(all.clone());
         let pins = volume_affinities(pod, view);
         let fits = |node: &Object| node::takes(node, template) && pins.iter().all(|pin| node::is_selected(node, pin));
-        let has_none = is_known(&all, view) && !view.observed.objects.all(NODE).any(fits);
+        let has_none = view.observed.has_read(&all) && !view.observed.objects.all(NODE).any(fits);
         has_none.then(|| Warn::NoNode { node: &own.name }.about(pod.id()))
     })
 }

@@ -49,7 +49,7 @@ pub(super) fn find(set: &Set, change: Option<&Change>, respelled: &BTreeSet<Stri
     let is_unlisted = || {
         let query = Query::of(REVISION, &set.id.namespace).optional();
         let is_new = existing.live.as_ref().is_some_and(|live| live.status()["observedGeneration"].int() == 0);
-        is_new && !is_rewritten && view.observed.answered.contains(&query) && !view.observed.forbidden.contains(&query)
+        is_new && !is_rewritten && view.observed.has_read(&query)
     };
     let likeness = |revision: &str| match latest {
         Some(latest) if is_rewritten && *latest == revision => Likeness::Other,

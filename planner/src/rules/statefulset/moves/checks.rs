@@ -123,7 +123,7 @@ fn missing_class(set: &Set, moved: &MovedClaim, view: &View<'_>) -> Option<Findi
         return None;
     }
     view.want(classes.clone());
-    let is_known = view.observed.answered.contains(&classes) && !view.observed.forbidden.contains(&classes);
+    let is_known = view.observed.has_read(&classes);
     let is_missing = view.observed.get(&ObjectRef::of(STORAGE_CLASS, "", &*class)).is_none();
     let is_planned = view.desired.objects.contains_key(&ObjectRef::of(STORAGE_CLASS, "", &*class));
     (is_known && is_missing && !is_planned).then(|| Refuse::ClassMissing(&class).at(&set.id, TEMPLATES))

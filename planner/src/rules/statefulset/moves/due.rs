@@ -44,8 +44,14 @@ pub(in super::super) fn find(set: &Set, notes: &mut Notes, view: &View<'_>) -> M
             if claim.fate != Fate::Kept || volume::was_never_bound(&claim.object) {
                 continue;
             }
-            let (size, is_noted) = (coming_size(&claim.object, wanted, notes), earlier.contains(claim.object.uid()));
-            let is_outgrown = is_left_behind(set, &claim.object, size, wanted, is_noted, view);
+            let is_noted = earlier.contains(claim.object.uid());
+            let old = set.spec.current.templates.iter().find(|old| old.name == wanted.name);
+            // A claim that merely is larger, or of a former default class, stays as it is: someone may have grown it in an
+            // emergency. It is a change of the template that asks for a move.
+            let shrinks = is_noted || old.is_some_and(|old| wanted.size < old.size);
+            let drops_class = wanted.class.is_none() && (is_noted || old.is_some_and(|old| old.class.is_some()));
+            let is_outgrown = (shrinks && stays_larger(&claim.object, wanted, notes))
+                || (drops_class && lacks_default_class(&claim.object, view));
             notes.moving.extend(claim.object.known_uid().filter(|_| is_outgrown));
             if set.wanted().contains(claim.ordinal) && (is_outgrown || cannot_follow(&claim.object, wanted, view)) {
                 differing.entry(claim.ordinal).or_default().push(claim);
@@ -94,30 +100,17 @@ pub(in super::super) fn coming_claims(set: &Set, view: &View<'_>) -> BTreeMap<St
     in_mid_switch(set, view).iter().flat_map(|record| &record.claims).filter_map(bound).collect()
 }
 
-/// A growth that has not begun does not count if it is rolled back, as its request is then lowered.
-fn coming_size(claim: &Object, wanted: &Volume, notes: &Notes) -> Option<Quantity> {
-    let is_rollback = |size| volumes::is_rollback(&wanted.name, size, &notes.grown_from);
-    resize::earlier_growth(claim).filter(|_| wanted.size.as_ref().is_some_and(is_rollback)).or(volume::size(claim))
+fn stays_larger(claim: &Object, wanted: &Volume, notes: &Notes) -> bool {
+    let Some(size) = &wanted.size else { return false };
+    // A growth that has not begun does not count if it is rolled back, as its request is then lowered.
+    let is_rollback = volumes::is_rollback(&wanted.name, size, &notes.grown_from);
+    let own = resize::earlier_growth(claim).filter(|_| is_rollback).or(volume::size(claim));
+    // A growth that has failed and is reverted ends a mebibyte larger. That, or 1%, is not worth a move.
+    own.is_some_and(|own| own.bytes() - size.bytes() > (size.bytes() / 100).max(1 << 20))
 }
 
-/// Whether a change of its template asks for a smaller size or for the default class. A claim that merely is larger,
-/// or of a former default, stays as it is: someone may have grown it in an emergency.
-fn is_left_behind(
-    set: &Set,
-    claim: &Object,
-    size: Option<Quantity>,
-    wanted: &Volume,
-    is_noted: bool,
-    view: &View<'_>,
-) -> bool {
-    let old = set.spec.current.templates.iter().find(|old| old.name == wanted.name);
-    let shrinks = is_noted || old.is_some_and(|old| wanted.size < old.size);
-    let drops_class = wanted.class.is_none() && (is_noted || old.is_some_and(|old| old.class.is_some()));
-    let lacks_default = || volumes::default_class(view).is_some_and(|it| Volume::parse(claim.body()).class != Some(it));
-    // A growth that has failed and is reverted ends a mebibyte larger. That, or 1%, is not worth a move.
-    let sizes = size.zip(wanted.size.as_ref()).map(|(own, wanted)| (own.bytes(), wanted.bytes()));
-    let is_larger = sizes.is_some_and(|(own, wanted)| own - wanted > (wanted / 100).max(1 << 20));
-    (shrinks && is_larger) || (drops_class && lacks_default())
+fn lacks_default_class(claim: &Object, view: &View<'_>) -> bool {
+    volumes::default_class(view).is_some_and(|class| Volume::parse(claim.body()).class != Some(class))
 }
 
 fn cannot_follow(claim: &Object, wanted: &Volume, view: &View<'_>) -> bool {
