@@ -68,7 +68,10 @@ fn bad_members(history: &History) -> Vec<String> {
     let mut names: Vec<_> = bad_pods.map(|pod| pod.id().name.clone()).collect();
     for set in history.sets() {
         let current = revisions.iter().find(|it| set["status"]["currentRevision"] == it.id().name);
-        if current.is_some_and(|it| image(&it.json()["data"]["spec"]["template"]["spec"]).starts_with("forbidden")) {
+        let is_forbidden = |set: &Value| image(&set["spec"]["template"]["spec"]).starts_with("forbidden");
+        // Any other set's template is for its manifest to correct.
+        let is_dropped = history.app.sets.iter().all(|wanted| set["metadata"]["name"] != wanted.name);
+        if current.is_some_and(|it| is_forbidden(&it.json()["data"])) || (is_dropped && is_forbidden(&set)) {
             let members = ordinals(&set).map(|it| format!("{}-{it}", set["metadata"]["name"].as_str().unwrap()));
             names.extend(members.filter(|name| pods.iter().all(|pod| pod.id().name != *name)));
         }
