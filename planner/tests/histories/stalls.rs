@@ -132,6 +132,15 @@ pub fn excuse(history: &History, waits: &[Wait]) -> Option<&'static str> {
         history.all("PersistentVolumeClaim").iter().any(|claim| claim.json()["status"]["phase"] == "Pending")
     };
     let is_budget_closed = history.all("PodDisruptionBudget").iter().any(|it| it.json()["spec"]["maxUnavailable"] == 0);
+    // No manifest is left to correct its claim.
+    let is_of_a_dropped_set = |claim: &Object| {
+        let pod = claim.id().name.split_once('-').unwrap_or_default().1;
+        let name = pod.rsplit_once('-').unwrap_or_default().0;
+        pods.iter().any(|it| it.id().name == pod) && app.sets.iter().all(|set| set.name != name)
+    };
+    let claims = history.all("PersistentVolumeClaim");
+    let one_lacks_its_volume =
+        claims.iter().any(|claim| claim.json()["status"]["phase"] == "Pending" && is_of_a_dropped_set(claim));
     let broken = [
         (asks_for_a_bad_volume, "the manifests' own volume can't be had"),
         (
@@ -147,8 +156,9 @@ pub fn excuse(history: &History, waits: &[Wait]) -> Option<&'static str> {
             "a budget protects a running but broken pod",
         ),
         (
-            waits.iter().all(|wait| wait.1.ends_with("[cluster-healthy]")) && bad_pods.len() > 1,
-            "several members run but are broken",
+            waits.iter().all(|wait| wait.1.ends_with("[cluster-healthy]"))
+                && bad_pods.len() + usize::from(one_lacks_its_volume) > 1,
+            "several members are broken",
         ),
         (
             waits.iter().all(|wait| wait.1.ends_with("[cluster-healthy]") || wait.1.ends_with("[quorum]"))
