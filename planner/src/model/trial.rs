@@ -80,6 +80,11 @@ impl Trial {
         self.checker.violation()
     }
 
+    /// Whether a destroy has warned that it forgets hooks that have yet to run.
+    pub fn has_forgotten_debts(&self) -> bool {
+        self.checker.has_forgotten_debts
+    }
+
     /// What has happened, a line for each plan, write, fault and change of a pod.
     pub fn history(&self) -> &[String] {
         self.checker.history()

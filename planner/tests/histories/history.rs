@@ -91,10 +91,6 @@ impl History {
         matches!(self.command, Command::Apply(_) | Command::Revert)
     }
 
-    pub fn has_been_destroyed(&self) -> bool {
-        self.changes.iter().any(|change| matches!(change.command, Command::Destroy { .. }))
-    }
-
     pub fn when_changed(&self) -> Option<&'static str> {
         self.app.policy.as_ref()?.when_changed
     }

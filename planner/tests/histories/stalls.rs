@@ -45,9 +45,9 @@ pub fn with_good_images(history: &History, waits: &[Wait]) -> Option<&'static st
     let holds_a_template =
         |set: &Value| set["metadata"]["annotations"]["stsplan.dev/wish"].to_string().contains("containers");
     let is_busy = waits.iter().any(|wait| wait.0 == "busy") && history.sets().iter().any(holds_a_template);
-    let is_drain_given_up = waits.iter().all(|wait| wait.0 == "cluster-unhealthy") && has_given_up_a_drain(history);
     by_request(history, waits)
-        .or(is_drain_given_up.then_some("a drain that has begun is waived, or a destroy has forgotten it"))
+        .or(awaits_a_given_up_drain(history, waits)
+            .then_some("a drain that has begun is waived, or a destroy has forgotten it"))
         .or(is_busy.then_some("a guarded set's template is held for a recreate that can't go on"))
         .or(is_revived.then_some("someone has scaled up onto a retired claim"))
         .or(is_held_by_a_kept_set.then_some("a set that is not ready is dropped, and has to be kept"))
@@ -55,10 +55,14 @@ pub fn with_good_images(history: &History, waits: &[Wait]) -> Option<&'static st
         .or(lacks_majority.then_some("someone has scaled up past a member that was drained for good"))
 }
 
-fn has_given_up_a_drain(history: &History) -> bool {
-    let is_draining = history.all("Database").iter().any(|it| it.json().to_string().contains(r#""isDraining":true"#));
-    let is_forgotten = history.has_been_destroyed() && history.record()["procedures"].is_null();
-    is_draining && (history.waiver == Some(Waiver::Drain) || is_forgotten)
+fn awaits_a_given_up_drain(history: &History, waits: &[Wait]) -> bool {
+    let has_member = |state: &str| history.all("Database").iter().any(|it| it.json().to_string().contains(state));
+    let only_waits_for = |code: &str| waits.iter().all(|wait| wait.0 == code);
+    let is_forgotten = history.trial.has_forgotten_debts() && history.record()["procedures"].is_null();
+    let is_half_done = only_waits_for("cluster-unhealthy") && has_member(r#""isDraining":true"#);
+    // The member that is left drained is no place for another's data.
+    let is_not_undone = only_waits_for("last-copy") && has_member(r#""isDrained":true"#);
+    (is_half_done && (history.waiver == Some(Waiver::Drain) || is_forgotten)) || (is_not_undone && is_forgotten)
 }
 
 /// The members whose pods have a bad image, and those that can't be made as theirs is forbidden.

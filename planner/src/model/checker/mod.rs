@@ -115,7 +115,7 @@ pub(super) struct Checker {
     /// The garbage collector may take a claim some time after the run that let it.
     has_waived_owners: bool,
     /// A destroy has warned that it forgets the hooks that have yet to run.
-    has_forgotten_debts: bool,
+    pub has_forgotten_debts: bool,
     /// When each claim that an outsider has made appeared.
     outside_claims: BTreeMap<Name, usize>,
     /// Those of them that came after the observation on which we deleted an object. Nobody could have known of them.
