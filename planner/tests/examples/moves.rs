@@ -38,6 +38,10 @@ pub fn each_claim(cluster: &Cluster, infix: &str, pointer: &str) -> Vec<Value> {
     picked.map(|claim| claim.json().pointer(pointer).cloned().unwrap_or_default()).collect()
 }
 
+fn has_a_marked_pod(cluster: &Cluster) -> bool {
+    cluster.all("Pod").iter().any(|pod| pod.json()["metadata"]["finalizers"].is_array())
+}
+
 #[test]
 fn a_destroy_warns_of_the_drain_that_a_replace_has_begun() {
     let mut cluster = Cluster::with(&run_by("opensearch", 3).objects());
@@ -57,14 +61,12 @@ fn a_member_that_has_left_for_good_stays_marked_while_another_sets_recreate_keep
         .and(set("other").with(REPLICAS, 0).with("/metadata/annotations/argocd.argoproj.io~1sync-wave", "-1"));
     let mut cluster = Cluster::with(&example.objects());
     let goal = replacing(&mut cluster, &["web-2"]);
-    let is_marked =
-        |cluster: &Cluster| cluster.all("Pod").iter().any(|pod| pod.json()["metadata"]["finalizers"].is_array());
     let stop_before = |writes: usize| {
         let mut cluster = cluster.clone();
         run(&mut cluster, &goal, &[(writes, Fault::Abandon)]);
         cluster
     };
-    let mut cluster = (0..10).map(stop_before).find(is_marked).unwrap();
+    let mut cluster = (0..10).map(stop_before).find(has_a_marked_pod).unwrap();
     let recreated = example.with("StatefulSet/other", "/spec/podManagementPolicy", "Parallel");
     assert_eq!(run(&mut cluster, &desired(&recreated.objects()), &[]), Outcome::Converged);
 }
@@ -300,4 +302,26 @@ fn a_claim_that_was_never_bound_is_made_anew_though_its_member_is_due_to_move() 
     cluster.stall(&with_logs(&example, "200Ti").objects());
     cluster.apply(&with_logs(&example.with(SET, CLASS, "offline").with(SET, REPLICAS, 3), "1Gi").objects());
     assert_eq!(each_claim(&cluster, "", "/status/phase"), ["Bound"; 6]);
+}
+
+#[test]
+fn a_member_that_is_back_before_its_replace_has_ended_is_shown_in_the_next_roll() {
+    let (old, new) = (run_by("redis-sentinel", 3), run_by("redis-sentinel", 3).with(SET, IMAGE, "app:2"));
+    let mut start = running(&old, "web-0");
+    let goal = replacing(&mut start, &["web-1"]);
+    let mut early_returns = 0;
+    for write in 0..20 {
+        let mut cluster = start.clone();
+        run(&mut cluster, &goal, &[(write, Fault::Abandon)]);
+        let has_new_claims = each_claim(&cluster, "", "/metadata/uid") != start.claims()
+            && each_claim(&cluster, "", "/status/phase") == ["Bound"; 3];
+        if has_new_claims && has_a_marked_pod(&cluster) {
+            cluster.suffer(Fault::FinalizerRemoved);
+            cluster.0.settle();
+            let steps = cluster.steps(&new.objects());
+            early_returns += 1;
+            assert!(steps.contains(&"bounce Pod/web-1".into()), "{write}: {steps:?}");
+        }
+    }
+    assert!(early_returns > 0);
 }

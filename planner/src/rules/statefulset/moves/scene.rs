@@ -72,6 +72,12 @@ impl Scene {
             && had_claims.all(|(_, claims)| claims.old.as_ref().is_some_and(|old| !old.is_terminating()))
     }
 
+    /// Whether the pod that was held down has been replaced in a switch that goes on. What is left of it restarts nothing.
+    pub fn has_next_pod(&self, record: &Move) -> bool {
+        let is_next = |held: &str| self.pod.as_ref().is_some_and(|pod| pod.uid() != held);
+        record.switching_under.as_deref().is_some_and(is_next) && !self.has_lost_its_hold(record)
+    }
+
     /// The member's pod, if it has our finalizer.
     pub fn marked_pod(&self) -> Option<&Object> {
         self.pod.as_ref().filter(|pod| pod.has_finalizer(HOLD_FINALIZER))

@@ -252,13 +252,14 @@ pub(in super::super) fn assume(set: &mut Set, act: Act) {
         Act::Stop(_) => job.progress.is_held = true,
         Act::CancelMove(_) => (job.progress.has_leftovers, job.progress.is_held) = (false, false),
         Act::Switch(_) => {
+            let has_its_next_pod = job.scene.as_ref().is_some_and(|scene| scene.has_next_pod(&job.record));
             (job.record.switching_under, job.progress.is_switched) = (Some(String::new()), true);
             if job.empties() {
                 set.moves.emptied.remove(&member);
                 set.application.assume_emptied(member);
             }
             // A partition decides which template it comes back on.
-            if !set.spec.is_partitioned() {
+            if !set.spec.is_partitioned() && !has_its_next_pod {
                 set.members.assume_gone(member);
             }
         }
