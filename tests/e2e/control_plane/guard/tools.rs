@@ -202,3 +202,24 @@ fn an_uninstall_that_takes_the_account_along_leaves_nothing() {
     sandbox.run("helm uninstall web --wait --timeout 2m").exits(0);
     eventually("the record has gone", || sandbox.get("configmaps/stsplan.web").is_null());
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_helm_rollback_brings_a_canarys_partition_back() {
+    for tool in [Tool::Helm, Tool::HelmClientSide] {
+        let web = set("web").with(PARTITION, 2);
+        let (sandbox, _controller) = deployed(tool, &[&web, &web_guard()]);
+        let (canary, watch) = (web.with(IMAGE, "app:2"), sandbox.watch());
+        upgrade(&sandbox, tool, &canary, "1 pod restarts");
+
+        pause(&sandbox, true);
+        sandbox.deploy(tool, &[&canary.with(PARTITION, 0), &web_guard()]).exits(0);
+        sandbox.run("stsplan wait --app web").exits(4).says("paused");
+        roll_back(&sandbox, tool, &canary);
+        pause(&sandbox, false);
+        sandbox.await_guard();
+        sandbox.assert_no_trace(&canary);
+        assert_eq!(sandbox.images(), ["app:1", "app:1", "app:2"]);
+        assert_eq!(watch.history().gone, ["web-2"]);
+    }
+}
