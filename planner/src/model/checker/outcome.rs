@@ -110,16 +110,14 @@ pub(super) fn disorder(plan: &Plan, performed: &[Step], leaders: &BTreeSet<Strin
         plan.steps.iter().any(|it| it.action.moves_claims() && it.target == step.target)
             && (count(Action::Bounce, pod) > 1 || count(Action::ScaleUp, set) + count(Action::Create, set) > 0)
     };
-    unstarted(plan)
-        .filter(|step| !may_be_early(step) && !may_be_needless(step, plan, performed) && !moves_when_it_is_down(step))
-        .find_map(|step| {
-            let ran = last_run(step)?;
-            let earlier = step.after.iter().filter_map(|id| plan.steps.get(id - 1));
-            let mut earlier = earlier.filter(|earlier| !is_put_off(earlier, step) && !moves_when_it_is_down(earlier));
-            earlier
-                .find(|earlier| first_run(earlier) > Some(ran))
-                .map(|earlier| format!("it ran {step} before {earlier}"))
-        })
+    // One that is left out would be taken for any other update of its set.
+    let has_a_place = |step: &Step| !may_be_needless(step, plan, performed) && !moves_when_it_is_down(step);
+    unstarted(plan).filter(|step| !may_be_early(step) && has_a_place(step)).find_map(|step| {
+        let ran = last_run(step)?;
+        let earlier = step.after.iter().filter_map(|id| plan.steps.get(id - 1));
+        let mut earlier = earlier.filter(|earlier| !is_put_off(earlier, step) && has_a_place(earlier));
+        earlier.find(|earlier| first_run(earlier) > Some(ran)).map(|earlier| format!("it ran {step} before {earlier}"))
+    })
 }
 
 /// Whether it clears up after a member whose scale-down lies before it.
