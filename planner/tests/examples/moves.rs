@@ -325,3 +325,15 @@ fn a_member_that_is_back_before_its_replace_has_ended_is_shown_in_the_next_roll(
     }
     assert!(early_returns > 0);
 }
+
+#[test]
+fn a_refusal_does_not_wait_for_ever_to_join_a_member_whose_volume_can_not_be_had() {
+    let example = run_by("redis-cluster", 3);
+    let mut cluster = running(&example, "web-0");
+    cluster.edit(SET, 0, SIZE, "200Ti");
+    let goal = replacing(&mut cluster, &["web-1"]);
+    assert!(matches!(run(&mut cluster, &goal, &[]), Outcome::Stalled(_)));
+    let refused = example.with(SET, CLASS, "offline");
+    assert_eq!(run(&mut cluster, &desired(&refused.objects()), &[]), Outcome::Refused);
+    assert_eq!(run(&mut cluster, &desired(&example.objects()), &[]), Outcome::Converged);
+}

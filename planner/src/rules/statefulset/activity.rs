@@ -6,10 +6,15 @@ use super::life::Life;
 use super::procedures::JOIN;
 use super::write::{self, WriteKind};
 use super::{Set, groups, handover, life, moves, removal, retirement, rollout, scaling, unfinished};
+use crate::k8s::json::Json;
+use crate::k8s::ordinal::Ordinal;
 use crate::plan::notice::Finding;
 use crate::plan::warnings::Warn;
 use crate::policy::hook::Hook;
 use crate::rules::disruption::limits::{Departures, FULLY_UPDATED};
+
+/// A new pod that does not run by then may never, as when its volume can't be had.
+const START_SECONDS: i64 = 120;
 
 /// A part of a set's work. Every set of a wave ends one before any starts the next.
 #[derive(Clone, Copy, PartialEq)]
@@ -138,13 +143,24 @@ fn finish(set: &Set) -> Option<Act> {
 
 /// Without a manifest there is no mending a broken pod, so an act that would wait for one is left on record.
 fn needs_a_broken_pod(set: &Set, act: Act) -> bool {
-    if let Act::Call(Hook::Resume, member) | Act::Stop(member) = act {
-        if matches!(act, Act::Stop(_)) { !set.members.has_pod(member) } else { !set.members.is_running(member) }
-    } else if let Act::Call(..) = act {
-        set.application.peers().iter().all(|peer| peer.pod.is_none())
+    let has_no_peer_to_ask = || set.application.peers().iter().all(|peer| peer.pod.is_none());
+    if let Act::Stop(member) = act {
+        !set.members.has_pod(member)
+    } else if let Act::Call(hook, member) = act {
+        let awaits_its_pod = hook == Hook::Join && !set.application.profile.grows_by_one;
+        match hook {
+            Hook::Resume => !set.members.is_running(member),
+            _ => has_no_peer_to_ask() || (awaits_its_pod && is_slow_to_start(set, member)),
+        }
     } else {
         matches!(act, Act::RemovePod(_)) && set.members.within(set.current()).any(|(_, member)| member.health.is_sick())
     }
+}
+
+fn is_slow_to_start(set: &Set, member: Ordinal) -> bool {
+    let waiting = set.members.get(member).filter(|member| !member.is_running());
+    let born = waiting.and_then(|member| member.pod.metadata()["creationTimestamp"].time());
+    born.is_some_and(|born| born + START_SECONDS <= set.time)
 }
 
 fn roll(set: &Set) -> Option<Act> {
