@@ -143,15 +143,14 @@ fn finish(set: &Set) -> Option<Act> {
 
 /// Without a manifest there is no mending a broken pod, so an act that would wait for one is left on record.
 fn needs_a_broken_pod(set: &Set, act: Act) -> bool {
-    let has_no_peer_to_ask = || set.application.peers().iter().all(|peer| peer.pod.is_none());
     if let Act::Stop(member) = act {
         !set.members.has_pod(member)
+    } else if let Act::Call(Hook::Resume, member) = act {
+        !set.members.is_running(member)
     } else if let Act::Call(hook, member) = act {
+        let has_no_peer_to_ask = set.application.peers().iter().all(|peer| peer.pod.is_none());
         let awaits_its_pod = hook == Hook::Join && !set.application.profile.grows_by_one;
-        match hook {
-            Hook::Resume => !set.members.is_running(member),
-            _ => has_no_peer_to_ask() || (awaits_its_pod && is_slow_to_start(set, member)),
-        }
+        has_no_peer_to_ask || (awaits_its_pod && is_slow_to_start(set, member))
     } else {
         matches!(act, Act::RemovePod(_)) && set.members.within(set.current()).any(|(_, member)| member.health.is_sick())
     }

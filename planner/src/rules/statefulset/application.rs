@@ -181,7 +181,7 @@ fn correct_health(set: &mut Set, ordinal: Ordinal, report: &Report, is_leader: b
     }
 }
 
-fn running_others<'a>(set: &'a Set, ordinal: Ordinal) -> impl Iterator<Item = &'a Peer> {
+fn running_others(set: &Set, ordinal: Ordinal) -> impl Iterator<Item = &Peer> {
     let name = set.pod_name(ordinal);
     set.application.peers().iter().filter(move |peer| peer.address.name != name && peer.pod.is_some())
 }
