@@ -439,7 +439,10 @@ impl<'a> Run<'a> {
                 Fault::Drain(first) => self.drain = Some(first),
                 // A tool that keeps applying takes an outside edit back.
                 Fault::Sync | Fault::OutsideScale(_) | Fault::OutsideImage(_) => {
-                    trial.owes_a_sync = !trial.sync(self.desired)
+                    let is_through = trial.sync(self.desired);
+                    if std::mem::replace(&mut trial.owes_a_sync, !is_through) && is_through {
+                        trial.checker.asked_anew();
+                    }
                 }
                 Fault::Unobserved => while trial.step() {},
                 _ => self.has_patient |= has_victim && fault.lasts(),

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use stsplan_planner::seam::desired::disowned;
-use stsplan_planner::{App, ObjectRef, Request, Verb};
+use stsplan_planner::seam::model::{Fault, Outcome, Tool, Trial};
+use stsplan_planner::{App, Object, ObjectRef, Request, Verb};
 
 use crate::adapters::{run_by, run_until};
 use crate::manifests::*;
@@ -139,5 +140,25 @@ fn a_pod_whose_native_sidecar_runs_is_not_provably_down() {
         let uid = cluster.each("Pod", "/metadata/uid");
         cluster.try_apply(&example.with(SET, IMAGE, "app:2").objects(), &[]);
         assert_eq!(cluster.each("Pod", "/metadata/uid") != uid, is_deleted, "{sidecar}");
+    }
+}
+
+#[test]
+fn a_sync_that_takes_an_outside_image_back_in_mid_roll_is_a_roll_of_its_own() {
+    let guard = desired(&[&policy(json!({"guard": true, "sets": [{"name": "web"}]}))]).instance("the guard");
+    let deploy = |trial: &mut Trial, set: &Value, faults: &[(usize, Fault)]| {
+        let set = Object::new(set.with("/metadata/namespace", "default")).unwrap();
+        assert!(trial.deploy(&guard, Tool::ClientSide, &[set]).is_ok());
+        let outcome = trial.apply(&guard, faults);
+        assert_eq!((outcome, trial.violation()), (Outcome::Converged, None), "{:#?}", trial.history());
+    };
+    let mut start = Trial::new(Cluster::default().0, 0);
+    deploy(&mut start, &set("web"), &[]);
+    let with_logs = set("web").with("/spec/volumeClaimTemplates", json!(["data", "logs"].map(claim_template)));
+    for write in 3..20 {
+        let mut trial = start.clone();
+        deploy(&mut trial, &with_logs, &[(2, Fault::OutsideImage(0)), (write, Fault::Sync)]);
+        assert!(trial.history().iter().any(|line| line.ends_with("the tool takes an outside edit back")), "{write}");
+        assert_eq!(Cluster(trial.world().clone()).each("Pod", "/spec/containers/0/image"), ["app:1"; 3]);
     }
 }

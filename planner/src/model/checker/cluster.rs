@@ -1,6 +1,6 @@
 //! The checker's own picture of the cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde_json::Value;
@@ -109,6 +109,10 @@ impl Cluster {
 
     pub fn readiness(&self) -> BTreeMap<Name, bool> {
         self.members().map(|(name, _)| (name.clone(), self.pods.get(&name).and_then(ready_since).is_some())).collect()
+    }
+
+    pub fn ready_pods(&self) -> BTreeSet<Name> {
+        self.pods.iter().filter(|(_, pod)| ready_since(pod).is_some()).map(|(name, _)| name.clone()).collect()
     }
 
     pub fn is_available(&self, name: &Name) -> bool {

@@ -38,6 +38,8 @@ pub(super) struct Disruptions {
     outages: BTreeMap<Name, Outage>,
     /// When each member last became available.
     recovered: BTreeMap<Name, usize>,
+    /// When each member last turned ready, which is `minReadySeconds` before that.
+    turned_ready: BTreeMap<Name, usize>,
     /// When each member last went down by no doing of ours.
     failed: BTreeMap<Name, usize>,
     /// When each member's pod was made.
@@ -73,7 +75,7 @@ struct Taking<'a> {
 impl Disruptions {
     pub fn new(cluster: &Cluster) -> Self {
         let mut disruptions = Self { databases: Databases::new(cluster), ..Self::default() };
-        let _ = disruptions.after(BTreeSet::new(), Actor::Outsider, &[], cluster, &[], 0);
+        let _ = disruptions.after(&BTreeSet::new(), Actor::Outsider, &[], cluster, &[], 0);
         disruptions.outsider_rolled = !disruptions.doomed.is_empty();
         disruptions
     }
@@ -92,15 +94,10 @@ impl Disruptions {
         self.named_outages.clear();
     }
 
-    /// The pods that are ready.
-    pub fn before(&self, cluster: &Cluster) -> BTreeSet<Name> {
-        cluster.pods.iter().filter(|(_, pod)| ready_since(pod).is_some()).map(|(name, _)| name.clone()).collect()
-    }
-
     /// Returns the pods that this batch of changes restarts on our behalf, or a promise that it breaks, and how.
     pub fn after(
         &mut self,
-        were_ready: BTreeSet<Name>,
+        were_ready: &BTreeSet<Name>,
         actor: Actor,
         changes: &[Change],
         cluster: &Cluster,
@@ -110,6 +107,7 @@ impl Disruptions {
         self.databases.see(changes, position);
         let new = changes.iter().filter(|change| change.before.is_none()).filter_map(|change| change.after.as_ref());
         self.made.extend(new.filter(|it| it.id().kind == "Pod").map(|pod| (name_of(pod), position)));
+        self.turned_ready.extend(cluster.ready_pods().difference(were_ready).map(|name| (name.clone(), position)));
         let touches_set =
             changes.iter().any(|change| change.after.as_ref().is_some_and(|o| o.id().kind == "StatefulSet"));
         let alters_template = |change: &Change| match (&change.before, &change.after) {
@@ -137,7 +135,7 @@ impl Disruptions {
                         observed_at,
                         touches_set,
                         is_admitted: matches!(actor, Actor::Drain { .. }),
-                        were_ready: &were_ready,
+                        were_ready,
                         doomed: &doomed,
                     };
                     if let Some(objection) = self.objection(&taking, cluster, manifests)
@@ -200,11 +198,11 @@ impl Disruptions {
             }
         }
         // Neither a write to a set nor a webhook's yes can be made conditional on a pod's still being unready.
-        let recovered_unseen = self.recovered.get(name).is_some_and(|at| *at > observed_at);
+        let is_unseen = |when: &BTreeMap<Name, usize>| when.get(name).is_some_and(|at| *at > observed_at);
         let was_ready = taking.were_ready.contains(name)
             && database.as_ref().is_none_or(|database| database.is_serving(cluster))
-            && !(touches_set && (recovered_unseen || self.outages.contains_key(name)))
-            && !(taking.is_admitted && recovered_unseen);
+            && !(touches_set && (is_unseen(&self.recovered) || self.outages.contains_key(name)))
+            && !(taking.is_admitted && is_unseen(&self.turned_ready));
         if !was_ready {
             return None;
         }

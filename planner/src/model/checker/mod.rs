@@ -134,6 +134,8 @@ pub(super) struct Checker {
     annotated: BTreeSet<Name>,
     /// How often we have taken down each pod for the present manifests, since the last outside event.
     restarts: BTreeMap<Name, u32>,
+    /// When the tool last took an outside edit back. A restart that rests on an earlier observation is for that edit.
+    asked_anew_at: usize,
     /// Whether nothing was in motion when the plan was made, and nothing has come from outside since.
     is_calm: bool,
     /// Whether no member was halfway into or out of its application then. If one was, the order of the steps may change.
@@ -179,6 +181,7 @@ impl Checker {
             named_claims: BTreeSet::new(),
             annotated: BTreeSet::new(),
             restarts: BTreeMap::new(),
+            asked_anew_at: 0,
             is_calm: true,
             was_whole: true,
             position: 0,
@@ -301,6 +304,7 @@ impl Checker {
         self.restarts.clear();
         self.pace = Pace::default();
         self.fault("the tool takes an outside edit back".into());
+        self.asked_anew_at = self.position;
     }
 
     pub fn note(&mut self, what: &str) {
@@ -345,14 +349,14 @@ impl Checker {
             return;
         }
         self.position += 1;
-        let before = self.disruptions.before(&self.cluster);
+        let were_ready = self.cluster.ready_pods();
         self.cluster.now = now;
         for change in &changes {
             self.judge(actor, change);
             self.cluster.update(change);
         }
-        let were_ready = before.clone();
-        let verdict = self.disruptions.after(before, actor, &changes, &self.cluster, &self.manifests, self.position);
+        let verdict =
+            self.disruptions.after(&were_ready, actor, &changes, &self.cluster, &self.manifests, self.position);
         match verdict {
             Ok(_) if self.command == Command::Unguard => {}
             Ok(taken) => {
@@ -363,7 +367,8 @@ impl Checker {
             }
             Err((promise, message)) => self.broken(promise, message),
         }
-        if matches!(actor, Actor::Outsider | Actor::Drain { .. }) && !changes.is_empty() {
+        let is_from_outside = matches!(actor, Actor::Outsider | Actor::Drain { .. }) && !changes.is_empty();
+        if is_from_outside || matches!(actor, Actor::Us { observed_at } if observed_at < self.asked_anew_at) {
             self.restarts.clear();
         }
         if changes.iter().any(|change| {
