@@ -86,14 +86,16 @@ fn may_be_needless(step: &Step, plan: &Plan, performed: &[Step]) -> bool {
 pub(super) fn disorder(plan: &Plan, performed: &[Step], leaders: &BTreeSet<String>) -> Option<String> {
     let first_run = |step: &Step| performed.iter().position(|run| is_same(step, run));
     let last_run = |step: &Step| performed.iter().rposition(|run| is_same(step, run));
-    // A new leader goes last in its set, and its set after the others.
+    // A new leader goes last in its set, and its set after the others. The others may also overtake a set with a drain
+    // that an earlier run has left half done.
+    let half_drained = plan.steps.iter().filter(|step| undoes_earlier_drain(step, plan)).map(|step| &step.target.name);
+    let late_sets: Vec<_> = leaders.iter().chain(half_drained).map(|pod| set_of(pod)).collect();
     let is_put_off = |earlier: &Step, step: &Step| {
         let is_of = |step: &Step, set: &str| match &*step.target.kind {
             "Pod" => set_of(&step.target.name) == set,
             _ => step.target.name == set,
         };
-        let mut sets = leaders.iter().map(|leader| set_of(leader));
-        leaders.contains(&earlier.target.name) || sets.any(|set| is_of(earlier, set) && !is_of(step, set))
+        leaders.contains(&earlier.target.name) || late_sets.iter().any(|set| is_of(earlier, set) && !is_of(step, set))
     };
     // A member that is restarted on its way out may leave while it is down.
     let may_be_early = |step: &Step| {
@@ -118,6 +120,11 @@ pub(super) fn disorder(plan: &Plan, performed: &[Step], leaders: &BTreeSet<Strin
         let mut earlier = earlier.filter(|earlier| !is_put_off(earlier, step) && has_a_place(earlier));
         earlier.find(|earlier| first_run(earlier) > Some(ran)).map(|earlier| format!("it ran {step} before {earlier}"))
     })
+}
+
+fn undoes_earlier_drain(step: &Step, plan: &Plan) -> bool {
+    step.hook == Some(Hook::Undrain)
+        && !plan.steps.iter().any(|it| it.hook == Some(Hook::Drain) && it.target == step.target)
 }
 
 /// Whether it clears up after a member whose scale-down lies before it.
