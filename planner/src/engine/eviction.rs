@@ -78,7 +78,9 @@ fn judge(
         return Err(questions);
     }
     let sets = &survey.schedule.sets;
-    let outages: Vec<Outage> = sets.iter().flat_map(outages::of).collect();
+    let handed_over = sets.iter().flat_map(|set| outages::handed_over(set, &survey.view));
+    let others = handed_over.filter(|outage| outage.blocker.target != *pod.id());
+    let outages: Vec<Outage> = sets.iter().flat_map(outages::of).chain(others).collect();
     let Some((set, now)) = sets.iter().find_map(|set| Some((&set.id, evictions::next(set, pod, &outages)?))) else {
         return Ok(Verdict::NoConcern);
     };

@@ -131,8 +131,8 @@ impl World {
             (Hook::Handover, Some(member)) => {
                 member.in_maintenance = profile.has(Hook::Resume);
                 let others = call.probe.members.iter().filter(|peer| peer.address.name != *name);
-                let holds_data = |name: &String| database.members.get(name).is_some_and(|it| !it.is_drained);
-                let others = others.filter(|peer| holds_data(&peer.address.name));
+                let may_lead = |it: &Member| !it.is_drained && !it.in_maintenance;
+                let others = others.filter(|peer| database.members.get(&peer.address.name).is_some_and(may_lead));
                 let others = others.filter(|peer| self.is_synced(&id, &database, &peer.address.name));
                 match others.min_by_key(|peer| (!peer.is_staying, peer.is_outdated)) {
                     _ if database.leader.as_ref() != Some(name) => {}

@@ -83,6 +83,7 @@ pub(crate) enum Wait {
     NoOtherCopy,
     PodResizing(String),
     PodEvicted,
+    HandedOver,
     NotDeployed,
     BeingReplaced,
     PausedBy(String),
@@ -201,6 +202,7 @@ impl Wait {
             }
             Self::PodGoing => ("pod-terminating", "about to be deleted by its controller".into()),
             Self::PodEvicted => ("pod-terminating", "about to be evicted, as by the drain of its node".into()),
+            Self::HandedOver => ("member-not-ready", "it has handed over, and has yet to be resumed".into()),
             Self::NotDeployed => ("not-deployed", "there is no such set; deploy it, or correct spec.sets".into()),
             Self::BeingReplaced => ("terminating", "being made anew around its pods".into()),
             Self::PodWarmingUp(seconds) => ("min-ready-seconds", format!("ready, but not yet for {seconds}s")),

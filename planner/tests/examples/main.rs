@@ -84,28 +84,27 @@ impl Cluster {
         loop {
             match next(desired, &observed) {
                 Next::Act(pass) => return (observed, *pass),
-                Next::Ask(Questions { queries, dry_runs, probes, metrics }) => {
-                    for query in metrics {
-                        learn(&mut observed, Reply::Metric(query, Ok(seam::model::metric(&self.0))));
-                    }
-                    for probe in probes {
-                        let facts = seam::model::facts(&mut self.0, &probe);
-                        learn(&mut observed, Reply::Facts(probe, facts));
-                    }
-                    for query in queries {
-                        let objects = self.0.list(&query);
-                        let is_hidden = query.kind == UNREADABLE_KIND;
-                        learn(
-                            &mut observed,
-                            if is_hidden { Reply::Forbidden(query) } else { Reply::List(query, objects) },
-                        );
-                    }
-                    for run in dry_runs {
-                        let verdict = self.0.send(&run.request);
-                        learn(&mut observed, Reply::DryRun(run, verdict));
-                    }
-                }
+                Next::Ask(questions) => self.answer(&mut observed, questions),
             }
+        }
+    }
+
+    fn answer(&mut self, observed: &mut Observed, Questions { queries, dry_runs, probes, metrics }: Questions) {
+        for query in metrics {
+            learn(observed, Reply::Metric(query, Ok(seam::model::metric(&self.0))));
+        }
+        for probe in probes {
+            let facts = seam::model::facts(&mut self.0, &probe);
+            learn(observed, Reply::Facts(probe, facts));
+        }
+        for query in queries {
+            let objects = self.0.list(&query);
+            let is_hidden = query.kind == UNREADABLE_KIND;
+            learn(observed, if is_hidden { Reply::Forbidden(query) } else { Reply::List(query, objects) });
+        }
+        for run in dry_runs {
+            let verdict = self.0.send(&run.request);
+            learn(observed, Reply::DryRun(run, verdict));
         }
     }
 

@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 use stsplan_planner::seam::desired::disowned;
+use stsplan_planner::seam::guard::{Verdict, judge_eviction};
 use stsplan_planner::seam::model::{Fault, Outcome, Tool, Trial};
-use stsplan_planner::{App, Object, ObjectRef, Request, Verb};
+use stsplan_planner::{App, Object, ObjectRef, Observed, Request, Verb};
 
-use crate::adapters::{run_by, run_until};
+use crate::adapters::{run_by, run_until, running};
 use crate::manifests::*;
 use crate::{Cluster, desired};
 
@@ -161,4 +162,26 @@ fn a_sync_that_takes_an_outside_image_back_in_mid_roll_is_a_roll_of_its_own() {
         assert!(trial.history().iter().any(|line| line.ends_with("the tool takes an outside edit back")), "{write}");
         assert_eq!(Cluster(trial.world().clone()).each("Pod", "/spec/containers/0/image"), ["app:1"; 3]);
     }
+}
+
+#[test]
+fn an_eviction_waits_for_a_member_that_is_in_maintenance_but_not_for_its_own() {
+    let example = run_by("redpanda", 3);
+    let mut cluster = running(&example, "web-0");
+    run_until(&mut cluster, &example.with(SET, IMAGE, "app:2"), "hook Pod/web-2 (handover)");
+    let mut verdict = |pod: &str| {
+        let (app, pod) = (App::new("web", "default").unwrap(), ObjectRef::new("v1", "Pod", "default", pod));
+        let mut observed = Observed::default();
+        observed.set_time(cluster.0.now());
+        loop {
+            match judge_eviction(&app, &observed, &pod) {
+                Ok(verdict) => return verdict,
+                Err(questions) => cluster.answer(&mut observed, questions),
+            }
+        }
+    };
+    let Verdict::Wait(reasons) = verdict("web-1") else { panic!("a second member is taken out") };
+    assert_eq!(reasons[0].target.name, "web-2");
+    assert!(reasons[0].message.contains("it has handed over"), "{reasons:?}");
+    assert!(matches!(verdict("web-2"), Verdict::Admit(_)));
 }

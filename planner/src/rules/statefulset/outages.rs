@@ -9,31 +9,42 @@ use crate::k8s::statefulset::Strategy;
 use crate::plan::waits::{Blocker, Wait};
 use crate::policy::Waiver;
 use crate::rules::disruption::outage::{Absentee, MOST_BLOCKERS, Outage, blockers_of};
+use crate::rules::view::View;
 
 pub(crate) fn of(set: &Set) -> Vec<Outage> {
     let members = if set.exists() { set.current() } else { Ordinals::none_at(set.current().start) };
     let ordinals = members.iter().chain(set.members.leaving.iter().copied());
-    ordinals.filter_map(|ordinal| outage(set, ordinal)).chain(unknown_roll(set)).collect()
+    ordinals.filter_map(|ordinal| Some(outage(set, ordinal, why_out(set, ordinal)?))).chain(unknown_roll(set)).collect()
 }
 
-fn outage(set: &Set, ordinal: Ordinal) -> Option<Outage> {
+/// The members that have handed over, and whose pods are ready. They count as out for someone else's eviction, which
+/// may come at any time between a handover and its resume.
+pub(crate) fn handed_over(set: &Set, view: &View<'_>) -> Vec<Outage> {
+    let members = view.under_way(&set.id).handovers().into_iter();
+    let serving = members.filter(|member| set.current().contains(*member) && why_out(set, *member).is_none());
+    serving.map(|member| outage(set, member, Wait::HandedOver.on(&set.pod_id(member)))).collect()
+}
+
+fn why_out(set: &Set, ordinal: Ordinal) -> Option<Blocker> {
+    let Some(member) = set.members.get(ordinal) else { return Some(missing(set, ordinal)) };
+    if member.is_being_evicted {
+        return Some(Wait::PodEvicted.on(member.pod.id()));
+    }
+    if member.health.is_sick() && is_stranded(set, ordinal) {
+        return Some(Wait::BehindClaimTemplate.on(member.pod.id()));
+    }
+    member.blocker(set.spec.current.min_ready_seconds).or_else(|| {
+        let is_going = set.members.leaving.contains(&ordinal) || rollout::is_released(set, ordinal);
+        is_going.then(|| Wait::PodGoing.on(member.pod.id()))
+    })
+}
+
+fn outage(set: &Set, ordinal: Ordinal, blocker: Blocker) -> Outage {
     let member = set.members.get(ordinal);
     let is_leaving = set.members.leaving.contains(&ordinal);
-    let blocker = match member {
-        None => missing(set, ordinal),
-        Some(member) if member.is_being_evicted => Wait::PodEvicted.on(member.pod.id()),
-        Some(member) if member.health.is_sick() && is_stranded(set, ordinal) => {
-            Wait::BehindClaimTemplate.on(member.pod.id())
-        }
-        Some(member) => match member.blocker(set.spec.current.min_ready_seconds) {
-            Some(blocker) => blocker,
-            None if is_leaving || rollout::is_released(set, ordinal) => Wait::PodGoing.on(member.pod.id()),
-            None => return None,
-        },
-    };
     let is_staying = set.wanted().contains(ordinal);
     let lasts = member.is_some_and(|member| member.outdated.is_none() || member.is_silent());
-    Some(Outage {
+    Outage {
         blocker,
         set: set.id.name.clone(),
         zone: member.and_then(|member| member.zone.clone()).or_else(|| zone_of_template(set)),
@@ -44,7 +55,7 @@ fn outage(set: &Set, ordinal: Ordinal) -> Option<Outage> {
         },
         is_terminating: member.is_some_and(|it| it.health == Health::Terminating || it.is_being_evicted),
         spends_budget: is_leaving || !(set.spec.is_removed() || waits_outside(set, ordinal)),
-    })
+    }
 }
 
 /// A controller that has yet to see the spec may be about to replace any pod, unless the strategy is OnDelete.
