@@ -337,3 +337,25 @@ fn a_refusal_does_not_wait_for_ever_to_join_a_member_whose_volume_can_not_be_had
     assert_eq!(run(&mut cluster, &desired(&refused.objects()), &[]), Outcome::Refused);
     assert_eq!(run(&mut cluster, &desired(&example.objects()), &[]), Outcome::Converged);
 }
+
+#[test]
+fn a_waiver_leaves_the_undrain_of_an_interrupted_replace_to_a_later_run() {
+    let example = run_by("opensearch", 3);
+    let (mut start, goal) = (Cluster::with(&example.objects()), desired(&example.objects()));
+    let (replace, waiving) = (replacing(&mut start, &["web-1"]), goal.clone().waiving(Waiver::Drain));
+    let mut debts = 0;
+    for write in 0..24 {
+        let mut cluster = start.clone();
+        run(&mut cluster, &replace, &[(write, Fault::Abandon)]);
+        run(&mut cluster, &waiving, &[]);
+        if cluster.plan_for(&waiving).warnings.iter().any(|it| it.code == "hook-owed") {
+            assert_eq!(steps(&mut cluster, &goal), ["hook Pod/web-1 (undrain)"], "{write}");
+            debts += 1;
+        }
+        assert_eq!(run(&mut cluster, &goal, &[]), Outcome::Converged, "{write}");
+        for state in ["isDraining", "isDrained"] {
+            assert_eq!(cluster.each("Database", &format!("/spec/members/web-1/{state}")), [false], "{write}");
+        }
+    }
+    assert!(debts > 0);
+}

@@ -273,7 +273,7 @@ pub(crate) fn conclude(set: &mut Set, view: &View<'_>) -> Conclusion {
     let Notes { undrained, members, measured, .. } = view.notes(&set.id);
     let Removed { members, begun, warnings } = removed::find(set, &members);
     begun.into_iter().chain(moves::queue::departure(set, view)).for_each(|begun| set.application.under_way.add(begun));
-    let Review { due, kept, warnings: mut findings } = unfinished::review(set, view);
+    let Review { due, mut kept, warnings: mut findings } = unfinished::review(set, view);
     findings.extend(warnings);
     set.application.under_way = due;
 
@@ -289,8 +289,10 @@ pub(crate) fn conclude(set: &mut Set, view: &View<'_>) -> Conclusion {
         find_zones(&mut set.members, view);
     }
     set.members.order_the_roll(set.wanted(), set.spec.is_partitioned());
-    let Arrangement { under_way: moving, measured, findings: of_moves } = moves::queue::arrange(set, measured, view);
+    let Arrangement { under_way: moving, left_drained, measured, findings: of_moves } =
+        moves::queue::arrange(set, measured, view);
     findings.extend(of_moves);
+    left_drained.into_iter().for_each(|drain| kept.add(drain));
     // Nor for one that has left it in order to be replaced.
     if let Some(member) = moving.as_ref().filter(|it| it.has_drain && it.switching_under.is_none()).map(|it| it.member)
         && set.application.is_drained(member)

@@ -6,10 +6,12 @@ use std::collections::BTreeSet;
 use super::super::Set;
 use super::super::life::Life;
 use super::scene::Scene;
-use super::{Job, checks, due, names};
+use super::{Job, checks, due, names, stages};
 use crate::k8s::ordinal::Ordinal;
 use crate::k8s::volume::{self, Volume};
 use crate::plan::notice::Finding;
+use crate::plan::warnings::Warn;
+use crate::policy::hook::Hook;
 use crate::rules::view::View;
 use crate::state::procedures::{Begun, Method, Move, Procedure, Stage};
 
@@ -17,6 +19,8 @@ use crate::state::procedures::{Begun, Method, Move, Procedure, Stage};
 #[derive(Default)]
 pub(in super::super) struct Arrangement {
     pub under_way: Option<Move>,
+    /// The drain of a move that has ended without its undrain, as that is waived. A later run undoes it.
+    pub left_drained: Option<Begun>,
     /// See [`Notes::measured`](crate::state::record::Notes::measured).
     pub measured: BTreeSet<String>,
     pub findings: Vec<Finding>,
@@ -25,8 +29,11 @@ pub(in super::super) struct Arrangement {
 /// The departure that a move's drain becomes, if its member is not to come back after all.
 pub(in super::super) fn departure(set: &Set, view: &View<'_>) -> Option<Begun> {
     let record = view.move_under_way(&set.id).filter(|record| record.has_drain && record.switching_under.is_none())?;
-    let begun = Begun { procedure: Procedure::Leave, stage: Stage::Drain, member: Some(record.member), uid: None };
-    (!stays(set, record)).then_some(begun)
+    (!stays(set, record)).then(|| drain_of(record.member))
+}
+
+fn drain_of(member: Ordinal) -> Begun {
+    Begun { procedure: Procedure::Leave, stage: Stage::Drain, member: Some(member), uid: None }
 }
 
 fn stays(set: &Set, record: &Move) -> bool {
@@ -85,6 +92,7 @@ pub(in super::super) fn arrange(set: &mut Set, mut measured: BTreeSet<String>, v
     let is_undecided = |job: &Job| job.record.has_drain && !job.is_switching() && is_unknown(set, &job.record);
     let has_ended = super::next(set).is_none() && !set.moves.queue.front().is_some_and(is_undecided);
     let under_way = set.moves.queue.front().filter(|_| is_recorded && !has_ended).map(|job| job.record.clone());
+    let waived = waived_undrain(set);
     if is_recorded && has_ended {
         drop_first(set);
     }
@@ -94,9 +102,18 @@ pub(in super::super) fn arrange(set: &mut Set, mut measured: BTreeSet<String>, v
         }
         set.moves.queue.push_front(job);
     }
-    let (is_verified, findings) = checks::of_moves(set, view);
+    let (is_verified, mut findings) = checks::of_moves(set, view);
+    let owed = Warn::HookNotRun { hook: Hook::Undrain, is_missing: false };
+    findings.extend(waived.map(|member| owed.about(&set.pod_id(member))));
     set.moves.queue.iter_mut().for_each(|job| job.is_verified = is_verified);
-    Arrangement { under_way, measured, findings }
+    Arrangement { under_way, left_drained: waived.filter(|_| has_ended).map(drain_of), measured, findings }
+}
+
+/// The member of the first move, if its drain is to be undone and this run may not do that.
+fn waived_undrain(set: &Set) -> Option<Ordinal> {
+    let is_waived = set.policy.profile().has(Hook::Undrain) && set.app_policy.waives(Hook::Undrain.rule());
+    let member = set.moves.queue.front()?.record.member;
+    (is_waived && stages::owes_undrain(set, member)).then_some(member)
 }
 
 fn is_unknown(set: &Set, record: &Move) -> bool {

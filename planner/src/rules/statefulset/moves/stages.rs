@@ -60,15 +60,18 @@ pub(in super::super) fn has_left_for_good(set: &Set, member: Ordinal) -> bool {
     has_drain(set, member) && set.application.is_drained(member) && set.application.profile.drain_is_final
 }
 
-/// After the switch, or in place of it.
 pub(in super::super) fn needs_undrain(set: &Set, member: Ordinal) -> bool {
+    owes_undrain(set, member) && set.application.profile.has(Hook::Undrain)
+}
+
+/// After the switch, or in place of it.
+pub(super) fn owes_undrain(set: &Set, member: Ordinal) -> bool {
     let profile = &set.application.profile;
     holds(set, member, |job| {
         let is_back =
             if job.is_switching() { !profile.drain_is_final } else { !job.is_wanted && !job.progress.has_leftovers };
         job.record.has_drain && is_back && !job.record.is_undrained && !has_left_for_good(set, member)
-    }) && profile.has(Hook::Undrain)
-        && set.wanted().contains(member)
+    }) && set.wanted().contains(member)
 }
 
 pub(in super::super) fn has_leftovers(set: &Set, member: Ordinal) -> bool {
