@@ -359,3 +359,18 @@ fn a_waiver_leaves_the_undrain_of_an_interrupted_replace_to_a_later_run() {
     }
     assert!(debts > 0);
 }
+
+#[test]
+fn a_pod_that_has_not_joined_moves_only_once_a_member_is_back() {
+    let example = run_by("etcd", 2);
+    let mut cluster = running(&example, "web-1");
+    let replace = replacing(&mut cluster, &["web-0"]).waiving(Waiver::Join);
+    run(&mut cluster, &replace, &[]);
+    cluster.patch_as("kubectl", SET, 0, Value::Null.with(REPLICAS, 1));
+    cluster.0.settle();
+    let moved = desired(&example.with("StatefulApp", WHEN_CHANGED, "Resync").with(SET, CLASS, "fixed").objects());
+    let Outcome::Stalled(waits) = run(&mut cluster, &moved, &[]) else { panic!("it has not stalled") };
+    assert_eq!(waits[0].0, "last-copy");
+    cluster.patch_as("kubectl", SET, 0, Value::Null.with(REPLICAS, 2));
+    assert_eq!(run(&mut cluster, &moved, &[]), Outcome::Converged);
+}

@@ -48,6 +48,7 @@ pub fn with_good_images(history: &History, waits: &[Wait]) -> Option<&'static st
     by_request(history, waits)
         .or(awaits_a_given_up_drain(history, waits)
             .then_some("a drain that has begun is waived, or a destroy has forgotten it"))
+        .or(has_only_strangers(history, waits).then_some("a destroy has left only pods that are no members"))
         .or(is_busy.then_some("a guarded set's template is held for a recreate that can't go on"))
         .or(is_revived.then_some("someone has scaled up onto a retired claim"))
         .or(is_held_by_a_kept_set.then_some("a set that is not ready is dropped, and has to be kept"))
@@ -63,6 +64,14 @@ fn awaits_a_given_up_drain(history: &History, waits: &[Wait]) -> bool {
     // The member that is left drained is no place for another's data.
     let is_not_undone = only_waits_for("last-copy") && has_member(r#""isDrained":true"#);
     (is_half_done && (history.waiver == Some(Waiver::Drain) || is_forgotten)) || (is_not_undone && is_forgotten)
+}
+
+fn has_only_strangers(history: &History, waits: &[Wait]) -> bool {
+    let has_lost_its_members = |database: &Object| {
+        let members = database.json()["spec"]["members"].as_object().unwrap();
+        !members.is_empty() && history.all("Pod").iter().all(|pod| !members.contains_key(&pod.id().name))
+    };
+    waits.iter().all(|wait| wait.0 == "last-copy") && history.all("Database").iter().any(has_lost_its_members)
 }
 
 /// The members whose pods have a bad image, and those that can't be made as theirs is forbidden.
